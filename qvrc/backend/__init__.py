@@ -1,0 +1,1 @@
+"""Evaluation and sampling: the only importer of JAX and NumPyro."""

@@ -1,0 +1,1 @@
+"""Tables and structures, and the recipe that turns them into host data."""

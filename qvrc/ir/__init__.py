@@ -1,0 +1,1 @@
+"""The checked graph of a program, and the passes that rewrite it."""

@@ -1,0 +1,1 @@
+"""The NetCDF file and all that is computed from it."""

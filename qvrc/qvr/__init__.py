@@ -1,0 +1,1 @@
+"""The QVR language: syntax tree, parser, printer and signatures."""

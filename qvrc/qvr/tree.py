@@ -70,6 +70,28 @@ class Binary(Expr):
     left: Expr
     right: Expr
 
+    def chain(self) -> tuple[Expr, list[Binary]]:
+        """The leftmost operand, and the operations applied to it in turn, ending with this one.
+
+        A sum is as deep as it is long, so walk it with this and not by recursion.
+        """
+        links: list[Binary] = []
+        first: Expr = self
+        while isinstance(first, Binary):
+            links.append(first)
+            first = first.left
+        return first, links[::-1]
+
+    def _flat(self) -> tuple[object, ...]:
+        first, links = self.chain()
+        return first, *((link.operator, link.right) for link in links)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Binary) and self._flat() == other._flat()
+
+    def __hash__(self) -> int:
+        return hash(self._flat())
+
 
 @dataclass(frozen=True)
 class Index(Expr):
@@ -222,3 +244,20 @@ def call(function: str, *arguments: Expr | float) -> Expr:
 
 def distribution(family: str, **arguments: Expr | float) -> Distribution:
     return Distribution(family, tuple(Argument(k, lift(v)) for k, v in arguments.items()))
+
+
+def parts(expr: Expr) -> tuple[Expr, ...]:
+    """The expressions directly inside one, in order; for a sum or product, all its operands."""
+    match expr:
+        case Binary():
+            first, links = expr.chain()
+            return first, *(link.right for link in links)
+        case Negate(inner) | Lambda(_, inner) | Factor(_, inner):
+            return (inner,)
+        case Index(array, indices):
+            return array, *indices
+        case Call(_, items) | ListOf(items):
+            return items
+        case Cases(_, cases):
+            return tuple(value for _, value in cases)
+    return ()

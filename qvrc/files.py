@@ -54,8 +54,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
     """
     with _temporary(Path(path)) as temporary:
         yield temporary
-        if _is_stream(Path(path)):
-            with open(temporary, "rb") as content, open(path, "wb") as stream:
+        if is_stream(Path(path)):
+            with open(temporary, "rb") as content, open(path, "ab") as stream:
                 shutil.copyfileobj(content, stream)
             return
         with open(temporary, "r+b") as content:
@@ -94,7 +94,7 @@ def _temporary(target: Path) -> Iterator[Path]:
         temporary = _folder(target) / f".qvrc-{os.urandom(6).hex()}{''.join(target.suffixes[-2:])}"
         _unfinished.add(temporary)
         try:
-            temporary.touch(0o600 if _is_stream(target) else 0o666, exist_ok=False)
+            temporary.touch(0o600 if is_stream(target) else 0o666, exist_ok=False)
             yield temporary
         finally:
             _unfinished.discard(temporary)
@@ -108,15 +108,17 @@ def _temporary(target: Path) -> Iterator[Path]:
 
 
 def _folder(target: Path) -> Path:
-    if _is_stream(target):
+    if is_stream(target):
         from tempfile import gettempdir
 
         return Path(gettempdir())
     return Path(os.path.realpath(target)).parent
 
 
-def _is_stream(target: Path) -> bool:
-    return target.exists() and not target.is_file()
+def is_stream(target: Path) -> bool:
+    """A pipe, a device, or an open descriptor such as /dev/stdout, whatever it leads to."""
+    descriptor = target.parent.as_posix() in ("/dev", "/dev/fd", "/proc/self/fd")
+    return os.path.exists(target) and (descriptor or not target.is_file())
 
 
 def _same_file(target: Path, source: object) -> bool:

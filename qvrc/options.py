@@ -1,8 +1,49 @@
 """What a user can choose about a model and about a fit. The CLI and the Python API share these."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from qvrc.errors import QvrcError, did_you_mean
+
+# The options that take one of a few words.
+CHOICES = {
+    "reparameterize": ("noncentered", "centered"),
+    "missing": ("raise", "drop", "impute", "mask"),
+    "method": ("nuts", "hmc", "svi"),
+    "device": ("auto", "cpu", "gpu", "tpu"),
+    "precision": ("auto", "float64", "float32"),
+}
+# The options that take a whole number: the least and the most.
+RANGES = {
+    "num_chains": (1, 1024),
+    "num_warmup": (0, 10_000_000),
+    "num_samples": (1, 10_000_000),
+    "num_steps": (1, 100_000_000),
+    "seed": (0, 2**32 - 1),
+    "max_tree_depth": (1, 20),
+}
+
+
+class OptionError(QvrcError):
+    """An option that is unknown, out of range, or out of place."""
+
+
+def check_choice(option: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        hint = did_you_mean(str(value), choices) or f"choose from {', '.join(choices)}"
+        raise OptionError(f"unknown {option} '{value}'", hint=hint)
+
+
+def _check(options: object) -> None:
+    for name, value in vars(options).items():
+        if name in CHOICES:
+            check_choice(name, value, CHOICES[name])
+        if name in RANGES and value is not None:
+            least, most = RANGES[name]
+            if not (hasattr(value, "__index__") and least <= value <= most):
+                message = f"{name} must be a whole number from {least} to {most:,}, not {value!r}"
+                raise OptionError(message)
 
 
 @dataclass(frozen=True)
@@ -26,6 +67,9 @@ class ModelOptions:
     coords: Any = None
     matrix: Mapping[str | None, Any] = field(default_factory=dict)  # None: the unnamed matrix
 
+    def __post_init__(self) -> None:
+        _check(self)
+
 
 @dataclass(frozen=True)
 class FitOptions:
@@ -42,3 +86,13 @@ class FitOptions:
     max_tree_depth: int = 10
     prior_only: bool = False
     optimize: bool = True
+    guide: str | None = None  # of SVI; None lets the backend choose
+    num_steps: int | None = None  # of SVI, likewise
+
+    def __post_init__(self) -> None:
+        _check(self)
+        if self.target_accept is not None and not 0 < self.target_accept < 1:
+            raise OptionError(f"target_accept must lie between 0 and 1, not {self.target_accept}")
+        if self.method != "svi" and (self.guide or self.num_steps):
+            message = f"a guide and a number of steps mean nothing to {self.method}"
+            raise OptionError(message, hint="choose the method svi")

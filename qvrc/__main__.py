@@ -1,0 +1,3 @@
+from qvrc.cli import main
+
+main()

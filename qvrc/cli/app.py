@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -39,7 +40,7 @@ class _Group(click.Group):
 
     def _load(self, until: str | None) -> None:
         for module in _MODULES:
-            if until not in self.commands:
+            if until not in self.commands and find_spec(f"qvrc.cli.{module}"):
                 for command in import_module(f"qvrc.cli.{module}").COMMANDS:
                     self.add_command(command)
 

@@ -1,0 +1,1 @@
+"""Benchmarks and calibration. Nothing here is part of the installed package."""

@@ -4,7 +4,11 @@ h5py writes the dimension scales that make an HDF5 file NetCDF: xarray would tak
 than a small model takes to fit.
 """
 
-from collections.abc import Collection, Mapping
+import io
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,7 +47,7 @@ def write(path: Path, groups: Mapping[str, Group]) -> None:
     with h5py.File(path, "w", track_order=True, locking=False) as file:
         for name, group in groups.items():
             target = file if name == "/" else file.create_group(name, track_order=True)
-            target.attrs.update(group.attributes)
+            target.attrs.update({key: _storable(v) for key, v in group.attributes.items()})
             scales = {
                 dim: _write_dimension(target, dim, size, group.labels.get(dim))
                 for dim, size in group.sizes.items()
@@ -54,15 +58,18 @@ def write(path: Path, groups: Mapping[str, Group]) -> None:
                     dataset.dims[axis].attach_scale(scales[dim])
 
 
-def read_attributes(path: Path) -> dict[str, Any]:
-    with h5py.File(path, "r", locking=False) as file:
-        return _read_attributes(file)
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[h5py.File]:
+    """A file, a pipe or `-`. Given a Python file, HDF5 follows no link to another."""
+    with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as source:
+        content = source if source.seekable() else io.BytesIO(source.read())
+        with h5py.File(content, "r") as file:
+            yield file
 
 
-def read(path: Path, names: Collection[str]) -> dict[str, Group]:
+def read(file: h5py.File, names: Collection[str]) -> dict[str, Group]:
     """Read those of the named groups that the file has."""
-    with h5py.File(path, "r", locking=False) as file:
-        return {name: _read_group(file[name]) for name in names if name in file}
+    return {name: _read_group(file[name]) for name in names if name in file}
 
 
 def to_datatree(groups: Mapping[str, Group]) -> Any:
@@ -94,7 +101,7 @@ def _write_dimension(
 
 def _write_array(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Dataset:
     if values.dtype.kind in "UOT":
-        values = values.astype(h5py.string_dtype())
+        values = np.array([_storable(text) for text in values], h5py.string_dtype())
     logical = values.dtype == bool  # NetCDF has no such type; xarray reads this attribute
     dataset = group.create_dataset(
         name, data=values.astype("i1") if logical else values, track_order=True
@@ -102,6 +109,13 @@ def _write_array(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Datas
     if logical:
         dataset.attrs["dtype"] = "bool"
     return dataset
+
+
+def _storable(value: Any) -> Any:
+    """HDF5's text is UTF-8 that ends at the first NUL."""
+    if not isinstance(value, str):
+        return value
+    return value.replace("\0", "\N{SYMBOL FOR NULL}").encode(errors="replace").decode()
 
 
 def _read_group(group: h5py.Group) -> Group:
@@ -113,16 +127,18 @@ def _read_group(group: h5py.Group) -> Group:
             variables[name] = Variable(dims, _read_array(dataset))
         elif not dataset.attrs["NAME"].startswith(_UNLABELLED.encode()):
             labels[name] = _read_array(dataset)
-    return Group(variables, labels, _read_attributes(group))
+    return Group(variables, labels, read_attributes(group))
 
 
 def _read_array(dataset: h5py.Dataset) -> np.ndarray:
+    if dataset.external or dataset.is_virtual:
+        raise ValueError("the values lie in another file")
     if h5py.check_string_dtype(dataset.dtype):
         return np.asarray(dataset.asstr()[()], object)
     return np.asarray(dataset[()], bool if dataset.attrs.get("dtype") == "bool" else None)
 
 
-def _read_attributes(group: h5py.Group) -> dict[str, Any]:
+def read_attributes(group: h5py.Group) -> dict[str, Any]:
     return {
         name: value.item() if isinstance(value, np.generic) else value
         for name, value in group.attrs.items()

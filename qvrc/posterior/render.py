@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from qvrc import files
 
 if TYPE_CHECKING:
     import polars as pl
@@ -89,20 +91,19 @@ def formatted(columns: Columns) -> dict[str, list[str]]:
     return cells
 
 
-def render(frame: pl.DataFrame, form: str) -> str:
+def encode(frame: pl.DataFrame, form: str) -> bytes:
+    """The content of a table, csv, json or parquet file."""
+    if form == "parquet":
+        frame.write_parquet(content := io.BytesIO())
+        return content.getvalue()
     if form == "table":
-        return to_text(from_frame(frame))
-    return to_json(frame) if form == "json" else to_csv(frame)
+        return to_text(from_frame(frame)).encode()
+    return (to_json(frame) if form == "json" else to_csv(frame)).encode()
 
 
-def write(frame: pl.DataFrame, path: Path, form: str) -> None:
-    from qvrc.files import replacing
-
-    with replacing(path) as temporary:
-        if form == "parquet":
-            frame.write_parquet(temporary)
-        else:
-            temporary.write_text(render(frame, form), encoding="utf-8", newline="")
+def write(frame: pl.DataFrame, path: files.PathLike, form: str) -> None:
+    with files.replacing(path) as temporary:
+        temporary.write_bytes(encode(frame, form))
 
 
 def printable(text: str) -> str:

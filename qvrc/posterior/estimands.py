@@ -1,0 +1,149 @@
+"""Which elements of the posterior are reported, and under what names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from qvrc.errors import QvrcError, SourceError, Span, did_you_mean, listing
+
+if TYPE_CHECKING:
+    from qvrc.posterior.fit import Fit
+
+_LONGEST_LISTED = 12  # a longer latent that the recipe does not describe waits for `--all`
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """The element `index` of a variable. `name` has the labels of its axes."""
+
+    name: str
+    variable: str
+    index: tuple[int, ...]
+    parameter: str
+    term: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.parameter}: {self.term}" if self.term else self.parameter
+
+
+def estimands(fit: Fit, everything: bool = False) -> list[Estimand]:
+    """The recipe's quantities and what an edit added; with `everything`, group effects too."""
+    found = [
+        element(fit, quantity.name, quantity.index, quantity.parameter, quantity.term)
+        for quantity in fit.recipe.quantities
+        if _has_element(fit, quantity.name, quantity.index)
+    ]
+    for variable in _undescribed(fit):
+        if everything or fit.values[variable][0, 0].size <= _LONGEST_LISTED:
+            found += _varying_elements(fit, variable)
+    return found + _group_effects(fit) if everything else found
+
+
+def unlisted(fit: Fit) -> list[str]:
+    """The variables, other than group effects, that only `everything` lists."""
+    return [name for name in _undescribed(fit) if fit.values[name][0, 0].size > _LONGEST_LISTED]
+
+
+def element(
+    fit: Fit, variable: str, index: tuple[int, ...], parameter: str = "", term: str = ""
+) -> Estimand:
+    labels = ", ".join(str(axis[i]) for axis, i in zip(fit.labels(variable), index, strict=True))
+    name = f"{variable}[{labels}]" if index else variable
+    return Estimand(name, variable, index, parameter or name, term)
+
+
+def series(fit: Fit, chosen: Iterable[Estimand]) -> np.ndarray:
+    """The draws, as (estimand, chain, draw)."""
+    draws = [fit.identified[one.variable][(..., *one.index)] for one in chosen]
+    return np.array(draws, float).reshape(len(draws), *fit.shape)
+
+
+def choose(fit: Fit, names: Sequence[str], everything: bool = False) -> list[Estimand]:
+    """Every element that each name means, in the program's words or the summary's."""
+    if not names:
+        return estimands(fit, everything)
+    return [one for name in names for one in _matches(fit, name, None)]
+
+
+def single(fit: Fit, name: str, span: Span) -> Estimand:
+    first, *others = _matches(fit, name, span)
+    if others:
+        hint = "choose one of " + listing([one.name for one in (first, *others)], 4)
+        raise SourceError(f"'{name}' stands for several values", span=span, hint=hint)
+    return first
+
+
+def identify_components(fit: Fit) -> dict[str, np.ndarray]:
+    """The posterior with the components of a mixture put in order in each draw."""
+    components = fit.recipe.components
+    if components is None or components.order_by not in fit.values:
+        return fit.values
+    order = np.argsort(fit.values[components.order_by], axis=-1)
+    return fit.values | {
+        name: np.take_along_axis(fit.values[name], order, axis=-1)
+        for name in components.names
+        if name in fit.values and fit.values[name].shape == order.shape
+    }
+
+
+def _matches(fit: Fit, name: str, span: Span | None) -> list[Estimand]:
+    listed = estimands(fit)
+    variable = name.partition("[")[0]
+    if variable in fit.values:
+        described = {one.name: one for one in listed if one.variable == variable}
+        every = [described.get(one.name, one) for one in _elements(fit, variable)]
+        found = [one for one in every if name in (variable, one.name, one.name.replace(", ", ","))]
+        if found:
+            return found
+        listed = every
+    found = [one for one in listed if name in (one.label, one.term)]
+    found = found or [one for one in listed if name == one.parameter]
+    if found:
+        return found
+    names = [one.name for one in listed]
+    hint = did_you_mean(name, [*names, *fit.values, *(one.term for one in listed if one.term)])
+    message, hint = f"the fit has no '{name}'", hint or f"it has {listing(names)}"
+    raise SourceError(message, span=span, hint=hint) if span else QvrcError(message, hint=hint)
+
+
+def _has_element(fit: Fit, variable: str, index: tuple[int, ...]) -> bool:
+    """An edit may have removed or reshaped what the recipe names."""
+    if variable not in fit.values:
+        return False
+    shape = fit.values[variable].shape[2:]
+    return len(shape) == len(index) and all(0 <= i < n for i, n in zip(index, shape, strict=True))
+
+
+def _undescribed(fit: Fit) -> list[str]:
+    recipe = fit.recipe
+    known = {q.name for q in recipe.quantities if _has_element(fit, q.name, q.index)}
+    known |= recipe.meanings.keys()
+    known |= set(recipe.components.names if recipe.components else ())
+    for group in recipe.groups:
+        known |= {*group.latents, *(effect.name for effect in group.effects)}
+    return [name for name in fit.values if name not in known]
+
+
+def _elements(fit: Fit, variable: str) -> list[Estimand]:
+    return [element(fit, variable, index) for index in np.ndindex(fit.values[variable].shape[2:])]
+
+
+def _varying_elements(fit: Fit, variable: str) -> list[Estimand]:
+    """Leaves out fixed entries, such as the zeros of a Cholesky factor."""
+    varies = np.ptp(fit.values[variable], axis=(0, 1)) != 0
+    return [one for one in _elements(fit, variable) if varies[one.index] or not varies.any()]
+
+
+def _group_effects(fit: Fit) -> list[Estimand]:
+    return [
+        element(fit, effect.name, (i,), effect.parameter, f"{effect.term} | {group.label}[{level}]")
+        for group in fit.recipe.groups
+        for effect in group.effects
+        if _has_element(fit, effect.name, (0,))
+        for i, level in enumerate(fit.labels(effect.name)[0])
+    ]

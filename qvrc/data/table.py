@@ -40,6 +40,7 @@ class Table:
 
     def __init__(self, source: Source, origin: str, rows: np.ndarray | None = None) -> None:
         self.origin = origin
+        self.encoding: str | None = None  # as given, for the files that go with it
         self.n_rows = source.n_rows if rows is None else len(rows)
         self._source = source
         self._rows = rows
@@ -73,7 +74,7 @@ class Table:
         chosen = np.asarray(rows)
         chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)
         taken = Table(self._source, self.origin, self.source_rows(chosen))
-        taken._whole = self._whole
+        taken._whole, taken.encoding = self._whole, self.encoding
         return taken
 
     def source_rows(self, rows: Rows) -> np.ndarray:
@@ -120,14 +121,15 @@ class Table:
         return self._positions[name]
 
 
-def read_table(source: Any, encoding: str | None = None) -> Table:
-    """A table from a path, `-` for standard input, or a polars, pandas or Arrow frame."""
+def read_table(source: Any, encoding: str | None = None, origin: str = "the table") -> Table:
+    """A table from a path, `-`, or a polars, pandas or Arrow frame, which is called `origin`."""
     if isinstance(source, Table):
         return source
     if isinstance(source, str | os.PathLike):
         table = Table(_read_file(source, encoding), origin_of(source))
+        table.encoding = encoding
     else:
-        table = Table(read_frame(source), "the table")
+        table = Table(read_frame(source), origin)
     if not table.n_rows:
         raise QvrcError(f"{table.origin} is empty: it has no rows")
     return table

@@ -108,7 +108,7 @@ class Column:
             labels = ["TRUE" if cell in TRUE else "FALSE" for cell in written]
             ordered = sorted(set(labels))
         elif self.kind is Kind.NUMBER:
-            labels = list(map(_written_label, written))
+            labels = list(map(written_label, written))
             ordered = sorted(set(labels), key=_by_value)
         position = {label: code for code, label in enumerate(ordered)}
         recode = np.array([position[label] for label in labels] + [-1], dtype=np.int32)
@@ -183,7 +183,7 @@ def _number_label(value: float) -> str:
     return str(int(value)) if abs(value) < 1e20 and value == int(value) else repr(value)
 
 
-def _written_label(cell: str) -> str:
+def written_label(cell: str) -> str:
     """A number's label is its text, except that pandas' `7.0` and R's `1e+05` are whole numbers."""
     if re.fullmatch(r"\d(\.\d+)?e\+[01]\d", cell):
         return _number_label(float(cell))

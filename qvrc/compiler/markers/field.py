@@ -43,7 +43,7 @@ class Field(ABC):
         fresh: Fresh,
     ) -> None:
         self.marker, self.label, self.relation = marker, label, relation
-        self.group, self.fresh = group, fresh
+        self.group, self.levels, self.fresh = group, levels, fresh
         self.arrays = relation.arrays(levels)
         self.host = {role: Name(fresh(f"{group}_{role}")) for role in self.arrays}
         self.level = Name(fresh("level"))
@@ -83,9 +83,9 @@ class Field(ABC):
         )
         return Structure(self.marker, self.group, msgspec.to_builtins(stored))
 
-    def declare_latent(self, noun: str, size: int) -> None:
-        self.latent_object = self.fresh(f"{self.group}_{noun}")
-        self.objects.append(Object(self.latent_object, size))
+    def declare(self, noun: str, size: int) -> str:
+        self.objects.append(Object(self.fresh(f"{self.group}_{noun}"), size))
+        return self.objects[-1].name
 
     def per_level(self, name: str, value: Expr) -> Let:
         return Let(name, Factor((Binder(self.level.name, self.group),), value))

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from qvrc.data.recipe import Record, Recipe, Structure
+from qvrc.data.recipe import Recipe, Record, Structure
 from qvrc.data.recipe_lines import damaged
 from qvrc.data.structures.base import FieldDraws, Matrices, Relation
 

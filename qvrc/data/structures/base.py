@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -50,24 +50,28 @@ class Relation(ABC):
         """The field at `new` members given each draw at `levels`: draws by `new`."""
 
 
+def conditional(cholesky: np.ndarray, known: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws of a normal vector's last entries given its first, from the factor of them all."""
+    from scipy.linalg import solve_triangular
+
+    count = known.shape[1]
+    standard = solve_triangular(cholesky[:count, :count], known.T, lower=True)
+    fresh = rng.standard_normal((len(cholesky) - count, len(known)))
+    return (cholesky[count:] @ np.concatenate([standard, fresh])).T
+
+
 def locate(levels: Sequence[str], members: Sequence[str], kind: str) -> np.ndarray:
     """The position of each level among the members, by name."""
     positions = {member: position for position, member in enumerate(members)}
     absent = [level for level in levels if level not in positions]
-    if absent:
-        raise absence(absent, levels, positions, kind)
-    return np.array([positions[level] for level in levels], dtype=np.int64)
-
-
-def absence(
-    absent: Sequence[str], levels: Sequence[str], members: Collection[str], kind: str
-) -> QvrcError:
-    spare = sorted(set(members) - set(levels))
-    near = did_you_mean(absent[0], spare[:20_000])
-    return QvrcError(
+    if not absent:
+        return np.array([positions[level] for level in levels], dtype=np.int64)
+    near = did_you_mean(absent[0], sorted(positions.keys() - set(levels))[:20_000])
+    examples = listing(map(repr, members), 3)
+    raise QvrcError(
         f"the {kind} lacks {len(absent):,} of the {len(levels):,} levels in the data: "
         f"{listing(map(repr, absent), 20)}",
         hint=f"for {absent[0]!r}, {near}"
         if near
-        else f"add them or drop their rows; it has names such as {listing(map(repr, members), 3)}",
+        else f"add them, or drop their rows; it has {examples}",
     )

@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -40,7 +39,7 @@ class _Group(click.Group):
 
     def _load(self, until: str | None) -> None:
         for module in _MODULES:
-            if until not in self.commands and find_spec(f"qvrc.cli.{module}"):
+            if until not in self.commands:
                 for command in import_module(f"qvrc.cli.{module}").COMMANDS:
                     self.add_command(command)
 

@@ -1,0 +1,64 @@
+"""The graph's operations in JAX. Every density, prediction and sampler runs through this table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy import special
+
+from qvrc.ir import graph, operations
+from qvrc.ir.graph import Node
+
+
+@jax.custom_jvp
+def _softplus(x: Any) -> Any:
+    return jnp.maximum(x, 0.0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+@_softplus.defjvp
+def _softplus_slope(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
+    return _softplus(primals[0]), jax.nn.sigmoid(primals[0]) * tangents[0]
+
+
+def _density(value: Any, *rest: Any) -> Any:
+    from qvrc.backend.distributions import log_prob  # NumPyro is slow to import
+
+    *arguments, (name, *keywords) = rest
+    return log_prob(name, value, dict(zip(keywords, arguments, strict=True)))
+
+
+def _take(x: Any, index: Any, _: None) -> Any:
+    return jnp.asarray(x).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _segment_sum(x: Any, index: Any, count: int) -> Any:
+    return jax.ops.segment_sum(x, index, count, mode="promise_in_bounds")
+
+
+TABLE = (
+    operations.elementwise(jnp, special)
+    | operations.structural(jnp)
+    | {
+        "sigmoid": lambda x: jax.nn.sigmoid(x * 1.0),
+        "softplus": lambda x: _softplus(x * 1.0),
+        "logsigmoid": lambda x: -_softplus(x * -1.0),
+        "take": _take,
+        "segment_sum": _segment_sum,
+        "matmul": lambda a, b, _: jnp.matmul(a, b, precision="highest"),
+        "density": _density,
+    }
+)
+
+
+def compute(roots: Sequence[Node], known: Mapping[Node, Any]) -> list[Any]:
+    return graph.interpret(roots, known, TABLE)
+
+
+def data_nodes(roots: Sequence[Node]) -> list[Node]:
+    """The constants to pass as arguments, so that one compiled program serves other data too.
+
+    Round scalars, which come from the program's text, are compiled in.
+    """
+    constants = [node for node in graph.ordered(roots) if node.is_constant]
+    return [node for node in constants if node.shape or float(f"{node.value:.2g}") != node.value]

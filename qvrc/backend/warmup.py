@@ -1,0 +1,108 @@
+"""Warm-up. The chains pool their draws to fit the coordinates, the metric and the step size."""
+
+import numpy as np
+
+from qvrc.backend.chains import Chains, Segment
+
+# The ends of the windows as shares of the warm-up; after the last, only the step size adapts.
+_WINDOW_ENDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.75)
+_TUNED_UNTIL = 0.2
+_SHALLOW_UNTIL, _SHALLOW_DEPTH = 0.05, 5  # long paths are wasted while the metric is poor
+_CHEAP = 20_000  # additions; below this, start-up takes longer than sampling
+
+
+def find_start(chains: Chains) -> bool:
+    """Scatter the chains where the density is finite."""
+    shape = chains.positions.shape
+    spread = np.full(shape[1], 0.5)
+    if chains.density.target.tuning:
+        _newton(chains)
+    positions, finite = np.zeros(shape), np.zeros(shape[0], bool)
+    for width in (2, 1, 0.5, 0.1, 0.01, 0, *[2, 4, 8] * 20):
+        trial = chains.rng.uniform(-width * spread, width * spread, shape)
+        positions[~finite] = positions[finite][0] if finite.any() and width > 2 else trial[~finite]
+        finite = chains.move_to(positions)
+        if finite.all():
+            return True
+    return False
+
+
+def _newton(chains: Chains) -> None:
+    """Damped Newton steps that take the tuned coordinates' origin to the conditional mode."""
+    assert chains.density.target.tuning is not None
+    tune, origin = chains.density.target.tuning.tune, np.zeros((1, *chains.positions.shape))
+    (curvature, best), kept, damping = chains.curvature(origin), chains.settings, 1.0
+    for _ in range(40):
+        if not np.isfinite(best):
+            break
+        chains.set(tune(curvature, damping))
+        found, height = chains.curvature(origin)
+        # The Jacobian changes with the settings, so only the rest of the density is compared.
+        gain = height - best
+        if gain > -1e-6 * abs(best):
+            curvature, best, kept, damping = found, height, chains.settings, max(damping / 3, 1.0)
+            if gain < 1.0:
+                break
+        else:
+            damping *= 3
+    chains.set(kept)
+
+
+def _retune(chains: Chains, segment: Segment) -> None:
+    """Fit the coordinates to the latest draws, and start again from their standard normal law."""
+    tuning, settings, before = chains.density.target.tuning, chains.settings, chains.positions
+    assert tuning is not None
+    count = segment.positions.shape[1]
+    chosen = np.unique(np.linspace(count // 2, count - 1, 6).astype(int))
+    curvature, _ = chains.curvature(
+        chains.metric.outward(segment.positions[:, chosen]).swapaxes(0, 1)
+    )
+    if not (np.isfinite(curvature.slope).all() and np.isfinite(curvature.information).all()):
+        return
+    chains.set(tuning.tune(curvature))
+    tuned = chains.density.layout.mask(tuning.coordinates)
+    positions = np.where(tuned, chains.rng.standard_normal(before.shape), before)
+    if not chains.move_to(positions).all():
+        chains.set(settings)
+        chains.move_to(before)
+
+
+def _refine_metric(chains: Chains, segment: Segment, keep: np.ndarray) -> None:
+    first, size = segment.positions.shape[1] // 4, segment.positions.shape[2]
+    positions, gradients = (
+        a[:, first:].reshape(-1, size) for a in (segment.positions, segment.gradients)
+    )
+    if keep.any():  # made to look standard normal, so that their scale stays
+        positions[:, keep] = gradients[:, keep] = chains.rng.standard_normal(
+            (len(positions), keep.sum())
+        )
+    here = chains.positions
+    chains.metric = chains.metric.refined(positions, gradients)
+    chains.move_to(here)
+
+
+def warm_up(chains: Chains) -> None:
+    options, tuning = chains.options, chains.density.target.tuning
+    total, depth = options.num_warmup, options.max_tree_depth
+    accept = options.target_accept or (0.9 if chains.density.log_density.cost < _CHEAP else 0.8)
+    chains.restart(0.1)
+    for share in _WINDOW_ENDS:
+        count = round(share * total) - chains.iterations
+        if count < 8:
+            continue
+        limit = min(depth, _SHALLOW_DEPTH) if share <= _SHALLOW_UNTIL else depth
+        segment = chains.advance(count, limit, min(accept, 0.8))
+        retuning = tuning is not None and share <= _TUNED_UNTIL
+        keep = chains.density.layout.mask(tuning.coordinates if tuning and retuning else ())
+        step_size = _pooled(chains)
+        if retuning:
+            _retune(chains, segment)
+        _refine_metric(chains, segment, keep)
+        chains.restart(max(step_size, 0.1) if share <= _SHALLOW_UNTIL else step_size)
+    if remaining := total - chains.iterations:
+        chains.advance(remaining, depth, accept)
+    chains.restart(_pooled(chains))
+
+
+def _pooled(chains: Chains) -> float:
+    return float(np.exp(np.median(np.log(chains.step_sizes + 1e-300))))

@@ -81,9 +81,13 @@ def _drift(means: np.ndarray) -> np.ndarray:
     return means.var(axis=(0, 1)) + means.mean(axis=1).var(axis=0) * 4
 
 
-def _diagnose_block(series: np.ndarray) -> np.ndarray:
+def split_chains(series: np.ndarray) -> np.ndarray:
     half = series.shape[2] // 2
-    halves = np.concatenate([series[:, :, :half], series[:, :, -half:]], axis=1)
+    return np.concatenate([series[:, :, :half], series[:, :, -half:]], axis=1)
+
+
+def _diagnose_block(series: np.ndarray) -> np.ndarray:
+    halves = split_chains(series)
     scores = _normal_scores(halves)
     median = quantiles(halves.reshape(len(series), -1), [0.5])[0]
     folded = _normal_scores(np.abs(halves - median[:, None, None]))

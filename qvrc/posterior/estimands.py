@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from qvrc.data.recipe import Quantity
 from qvrc.errors import QvrcError, SourceError, Span, did_you_mean, listing
 
 if TYPE_CHECKING:
@@ -34,9 +35,9 @@ class Estimand:
 def estimands(fit: Fit, everything: bool = False) -> list[Estimand]:
     """The recipe's quantities and what an edit added; with `everything`, group effects too."""
     found = [
-        element(fit, quantity.name, quantity.index, quantity.parameter, quantity.term)
+        element(fit, _variable(quantity), quantity.index, quantity.parameter, quantity.term)
         for quantity in fit.recipe.quantities
-        if _has_element(fit, quantity.name, quantity.index)
+        if _has_element(fit, _variable(quantity), quantity.index)
     ]
     for variable in _undescribed(fit):
         if everything or fit.values[variable][0, 0].size <= _LONGEST_LISTED:
@@ -59,8 +60,14 @@ def element(
 
 def series(fit: Fit, chosen: Iterable[Estimand]) -> np.ndarray:
     """The draws, as (estimand, chain, draw)."""
-    draws = [fit.identified[one.variable][(..., *one.index)] for one in chosen]
+    values: dict[str, Any] = fit.identified
+    draws = [values[one.variable][:, :, *one.index] for one in chosen]
     return np.array(draws, float).reshape(len(draws), *fit.shape)
+
+
+def several(given: Any) -> list[Any]:
+    """A list, from Python callers who may give one name or value alone."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def choose(fit: Fit, names: Sequence[str], everything: bool = False) -> list[Estimand]:
@@ -89,6 +96,20 @@ def identify_components(fit: Fit) -> dict[str, np.ndarray]:
         for name in components.names
         if name in fit.values and fit.values[name].shape == order.shape
     }
+
+
+def add_new_draws(fit: Fit) -> None:
+    """Store the quantities that are a new draw from a population, as a new study's effect is."""
+    rng = np.random.default_rng([fit.attributes["seed"], 2])
+    for quantity in fit.recipe.quantities:
+        if quantity.name in fit.values and quantity.spread in fit.values:
+            centre, spread = fit.values[quantity.name], fit.values[quantity.spread]
+            fit.values[_variable(quantity)] = centre + spread * rng.normal(size=centre.shape)
+            fit.axes[_variable(quantity)] = fit.axes[quantity.name]
+
+
+def _variable(quantity: Quantity) -> str:
+    return f"new.{quantity.name}" if quantity.spread else quantity.name
 
 
 def _matches(fit: Fit, name: str, span: Span | None) -> list[Estimand]:
@@ -121,7 +142,8 @@ def _has_element(fit: Fit, variable: str, index: tuple[int, ...]) -> bool:
 
 def _undescribed(fit: Fit) -> list[str]:
     recipe = fit.recipe
-    known = {q.name for q in recipe.quantities if _has_element(fit, q.name, q.index)}
+    present = [q for q in recipe.quantities if _has_element(fit, _variable(q), q.index)]
+    known = {name for q in present for name in (q.name, q.spread, _variable(q))}
     known |= recipe.meanings.keys()
     known |= set(recipe.components.names if recipe.components else ())
     for group in recipe.groups:

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qvrc import __version__, files
-from qvrc.data.recipe import Recipe, read_recipe
+from qvrc.data.recipe import Recipe, read_recipe, write_recipe
 from qvrc.posterior import estimands, render, summary
+from qvrc.posterior.estimands import several
 from qvrc.posterior.verdict import Verdict, judge
 from qvrc.qvr.tree import Let, Module, Observe, Sample
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
 
     from qvrc.data.binding import Bound
     from qvrc.draws import Draws
-    from qvrc.ir.graph import Model
+    from qvrc.ir.model import Model
     from qvrc.options import FitOptions
     from qvrc.posterior.store import Data
 
@@ -31,7 +33,7 @@ def kept_names(module: Module, model: Model) -> tuple[str, ...]:
     """The lets to store beside the latents: those the summary reports, and those returned."""
     recipe = read_recipe(module) or Recipe()
     rows = {site.axes for site in model.observations.values()}
-    wanted = {quantity.name for quantity in recipe.quantities}
+    wanted = {name for quantity in recipe.quantities for name in (quantity.name, quantity.spread)}
     wanted |= {effect.name for group in recipe.groups for effect in group.effects}
     wanted |= set(recipe.components.names if recipe.components else ())
     returned = [one.name for one in module.program.result.names]
@@ -51,6 +53,7 @@ class Fit:
     levels: dict[str, tuple[str, ...]]  # the labels of the objects that have any
     data: Data
     saved: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # of SAVABLE
+    recipe_lines: tuple[str, ...] = ()  # if the program's own recipe leaves some names out
     origin: str = "the fit"
     predictor_params: Any = None  # of an external predictor that was trained; not stored
 
@@ -71,8 +74,7 @@ class Fit:
         """`supplied` names the inputs that did not come from the table."""
         from qvrc.posterior.store import Data
 
-        recipe = read_recipe(module) or Recipe()
-        dense = {}
+        recipe, dense = bound.recipe, {}
         if recipe.structures:
             from qvrc.data.structures import used_matrices
 
@@ -88,8 +90,10 @@ class Fit:
             {name: tuple(model.axes(name)) for name in known},
             {name: tuple(labels) for name, labels in bound.labels.items()},
             Data.from_bound(bound, _step_names(module, Observe), supplied, dense),
+            recipe_lines=() if recipe == read_recipe(module) else write_recipe(recipe),
         )
         vars(fit).update(module=module, recipe=recipe, model=model)
+        estimands.add_new_draws(fit)
         if save:
             from qvrc.posterior.replay import saved_group
 
@@ -123,7 +127,7 @@ class Fit:
         self, names: Sequence[str] = (), *, all: bool = False, level: float = 0.95
     ) -> pl.DataFrame:
         """Estimates and diagnostics: of `names`, or of the usual rows and with `all` the rest."""
-        chosen = estimands.choose(self, _several(names), all)
+        chosen = estimands.choose(self, several(names), all)
         return render.to_frame(summary.estimates(self, chosen, level))
 
     def test(self, *tests: str, level: float = 0.95) -> pl.DataFrame:
@@ -132,7 +136,42 @@ class Fit:
 
     def draws(self, names: Sequence[str] = (), *, all: bool = False) -> pl.DataFrame:
         """One row for each chain, draw and quantity."""
-        return summary.tidy_draws(self, estimands.choose(self, _several(names), all))
+        return summary.tidy_draws(self, estimands.choose(self, several(names), all))
+
+    def predict(self, data: Any = None, **options: Any) -> pl.DataFrame:
+        """As `qvrc predict`. The options are the fields of `posterior.predict.Request`."""
+        from qvrc.posterior.predict import Request, predict
+
+        return render.to_frame(predict(self, Request.of(data=data, **options)))
+
+    def ppc(self, by: Sequence[str] = (), *, level: float = 0.95, seed: int = 0) -> pl.DataFrame:
+        """Statistics of the data beside those of replicates, in each group of the columns `by`."""
+        from qvrc.posterior.checks import check
+
+        return render.to_frame(check(self, several(by), level, seed))
+
+    def compare(self, *others: Fit, pointwise: bool = False) -> pl.DataFrame:
+        """PSIS-LOO of this fit and the others, which are numbered from 0 in the order given."""
+        from qvrc.posterior import loo
+
+        fits = {f"fit {number}": fit for number, fit in enumerate([self, *others])}
+        return render.to_frame(loo.compare_rows(fits) if pointwise else loo.compare(fits))
+
+    def plot(
+        self, kind: str = "forest", only: Sequence[str] = (), by: Sequence[str] = (), **options: Any
+    ) -> Figure:
+        """As `qvrc plot`. The other options are those of `predict`."""
+        from qvrc.posterior import plots
+        from qvrc.posterior.predict import Request
+
+        choices = plots.Choices(several(only), several(by), Request.of(**options))
+        return plots.draw(self, kind, choices)
+
+    def report(self, *, level: float = 0.95, seed: int = 0, title: str | None = None) -> str:
+        """The text of a self-contained HTML page."""
+        from qvrc.posterior.report import report
+
+        return report(self, level, seed, title)
 
     def __repr__(self) -> str:
         return summary.summary_text(self, self.estimates)
@@ -145,8 +184,8 @@ class Fit:
 
     @cached_property
     def recipe(self) -> Recipe:
-        """Empty for a program that has none."""
-        return read_recipe(self.module) or Recipe()
+        closing = self.recipe_lines or self.module.closing
+        return read_recipe(replace(self.module, closing=closing)) or Recipe()
 
     @cached_property
     def model(self) -> Model:
@@ -199,7 +238,3 @@ class Fit:
 
 def _step_names(module: Module, kind: Any) -> list[str]:
     return [step.name for step in module.program.steps if isinstance(step, kind)]
-
-
-def _several(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qvrc import files
-
 if TYPE_CHECKING:
     import polars as pl
 
@@ -34,6 +32,16 @@ def to_frame(columns: Columns) -> pl.DataFrame:
             for name, values in columns.items()
         ]
     )
+
+
+def beside(users: Columns, own: Columns) -> Columns:
+    """The user's columns, then qvrc's. Where two share a name, the user's ends in `.data`."""
+    renamed = {}
+    for name, values in users.items():
+        while name in own or name in renamed:
+            name += ".data"
+        renamed[name] = values
+    return renamed | dict(own)
 
 
 def from_frame(frame: pl.DataFrame) -> Columns:
@@ -83,7 +91,7 @@ def formatted(columns: Columns) -> dict[str, list[str]]:
             cells[name] = [cell or "" for cell in values]
         elif values.dtype.kind != "f":
             cells[name] = [str(value) for value in values]
-        elif name in ("mean", "sd") or _is_quantile(name):
+        elif name in ("observed", "mean", "sd") or _is_quantile(name):
             cells[name] = list(map(_estimate, values, columns.get("sd", values)))
         else:
             pattern = next((p for start, p in _PATTERNS if name.startswith(start)), ".4g")
@@ -99,11 +107,6 @@ def encode(frame: pl.DataFrame, form: str) -> bytes:
     if form == "table":
         return to_text(from_frame(frame)).encode()
     return (to_json(frame) if form == "json" else to_csv(frame)).encode()
-
-
-def write(frame: pl.DataFrame, path: files.PathLike, form: str) -> None:
-    with files.replacing(path) as temporary:
-        temporary.write_bytes(encode(frame, form))
 
 
 def printable(text: str) -> str:

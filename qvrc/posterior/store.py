@@ -70,7 +70,7 @@ class Data:
 def groups(fit: Fit) -> dict[str, Group]:
     """A fit as NetCDF groups."""
     data = fit.data
-    layout = {"sizes": data.sizes, "supplied": data.supplied}
+    layout = {"sizes": data.sizes, "supplied": data.supplied, "recipe": fit.recipe_lines}
     root = {"qvrc_format": FORMAT, "program": fit.qvr_source, "layout": json.dumps(layout)}
     about = {key: _attribute(value) for key, value in fit.attributes.items() if value is not None}
     about |= {"inference_library": "qvrc", "approximate": int(fit.approximate)}
@@ -180,10 +180,11 @@ def _fields(attributes: dict[str, Any], found: Mapping[str, Group]) -> dict[str,
     layout = json.loads(attributes.pop("layout"))
     if not all(key in attributes for key in _SETTINGS) or not found["posterior"].variables:
         raise ValueError("a part is missing")
-    axes, levels = {}, {}
+    axes = {}
+    levels: dict[str, tuple[str, ...]] = {}
     for group in (found["posterior"], found["observed_data"], found["constant_data"]):
         for name, (dims, _) in group.variables.items():
-            axes[_stem(name)] = tuple(_object(dim) for dim in dims if dim not in _SAMPLES)
+            axes[_name(name)] = tuple(_object(dim) for dim in dims if dim not in _SAMPLES)
         levels |= {_stem(dim): tuple(v) for dim, v in group.labels.items() if dim not in _SAMPLES}
     observed = _arrays(found["observed_data"])
     data = Data(
@@ -203,8 +204,13 @@ def _fields(attributes: dict[str, Any], found: Mapping[str, Group]) -> dict[str,
         "axes": axes,
         "levels": levels,
         "data": data,
+        "recipe_lines": tuple(map(str, layout["recipe"])),
         "saved": {name: _arrays(found[name]) for name in _SAVED if name in found},
     }
+
+
+def _name(stored: str) -> str:
+    return _stem(stored) if _stem(stored) in _SAMPLES else stored
 
 
 def _stem(name: str) -> str:
@@ -216,7 +222,7 @@ def _object(dim: str) -> str | None:
 
 
 def _arrays(group: Group) -> dict[str, np.ndarray]:
-    return {_stem(name): variable.values for name, variable in group.variables.items()}
+    return {_name(name): variable.values for name, variable in group.variables.items()}
 
 
 def _columns(group: Group) -> dict[str, dict[str, Any]]:

@@ -64,7 +64,7 @@ def tidy_draws(fit: Fit, chosen: Sequence[Estimand], texts: Sequence[str] = ()) 
     return places.hstack(to_frame({"value": values.ravel()}))
 
 
-def heading(fit: Fit) -> list[str]:
+def heading(fit: Fit, formula: bool = True) -> list[str]:
     """What was fitted, and how."""
     recipe, attributes = fit.recipe, fit.attributes
     chains, draws = fit.shape
@@ -75,10 +75,10 @@ def heading(fit: Fit) -> list[str]:
         run = f"{chains} chain{'s' * (chains > 1)} of {draws:,} draws, {method}"
     if attributes["prior_only"]:
         run += "; PRIOR ONLY: the response was not used"
-    formula = " ".join(recipe.formula.split())
+    written = ": " + " ".join(recipe.formula.split()) if formula else ""
     family = f"{recipe.family} ({recipe.link} link)" if recipe.link else recipe.family
     rows = f"{fit.counted.sum():,} rows; " if fit.data.observed else ""
-    return [*([f"{family}: {formula}"] if formula else []), rows + run]
+    return [*([family + written] if recipe.formula else []), rows + run]
 
 
 def footnotes(fit: Fit) -> list[str]:
@@ -97,8 +97,8 @@ def footnotes(fit: Fit) -> list[str]:
     return lines
 
 
-def summary_text(fit: Fit, columns: Columns, everything: bool = False) -> str:
-    """The page that `qvrc fit` and `qvrc summary` print."""
+def for_reading(fit: Fit, columns: Columns) -> Columns:
+    """Without the columns that say nothing, and with the program's names last."""
     shown = dict(columns)
     names = shown.pop("name")
     if any(shown["term"]) or set(shown["parameter"]) - {"", *names}:
@@ -107,10 +107,16 @@ def summary_text(fit: Fit, columns: Columns, everything: bool = False) -> str:
         shown = {"name": names} | {k: v for k, v in shown.items() if k not in ("parameter", "term")}
     if fit.approximate:
         shown = {key: values for key, values in shown.items() if key not in Diagnostics._fields}
+    return shown
+
+
+def summary_text(fit: Fit, columns: Columns, everything: bool = False) -> str:
+    """The page that `qvrc fit` and `qvrc summary` print."""
     closing = footnotes(fit)
     if not everything and (waiting := unlisted(fit)):
         closing.append(f"`qvrc summary --all` also lists {listing(waiting)}.")
-    blocks = [_lines(heading(fit)), to_text(shown), _lines(closing), verdict_text(fit)]
+    table = to_text(for_reading(fit, columns))
+    blocks = [_lines(heading(fit)), table, _lines(closing), verdict_text(fit)]
     return "\n".join(block for block in blocks if block)
 
 

@@ -18,6 +18,7 @@ from qvrc.data.table_columns import Column, Kind, Rows, StoredColumn
 from qvrc.data.table_frames import Typed, read_frame, read_parquet
 from qvrc.data.table_text import read_delimited
 from qvrc.errors import QvrcError, did_you_mean, listing
+from qvrc.files import origin as origin_of
 
 __all__ = ["Column", "Kind", "StoredColumn", "Table", "read_table", "read_text"]
 
@@ -138,10 +139,6 @@ def read_table(source: Any, encoding: str | None = None, origin: str = "the tabl
 def read_text(path: str | os.PathLike, encoding: str | None = None) -> str:
     """The text of a file or a pipe, which may be gzipped."""
     return _decode(_read_bytes(path), encoding, origin_of(path))
-
-
-def origin_of(path: str | os.PathLike) -> str:
-    return "standard input" if path == "-" else os.fspath(path)
 
 
 def _read_file(path: str | os.PathLike, encoding: str | None) -> Source:

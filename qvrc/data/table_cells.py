@@ -8,6 +8,7 @@ MISSING = ("", "NA")
 TRUE = ("TRUE", "T", "True", "true")
 FALSE = ("FALSE", "F", "False", "false")
 
+_MINUS = "\u2212"  # as typeset
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m|z|utc|[+-]\d\d:?\d*)?"
 _DAY = (
@@ -45,6 +46,8 @@ def read_numbers(cells: pl.Series, file_marks: str) -> tuple[pl.Series, pl.Serie
 
     `file_marks` are the decimal marks of the file, which settle cells such as `1,500`.
     """
+    if cells.str.starts_with(_MINUS).any():
+        cells = cells.str.replace(f"^{_MINUS}", "-")
     if file_marks == "." and not cells.str.contains(",", literal=True).any():
         return cells, cells.cast(pl.Float64, strict=False)
     marks = decimal_marks(cells) or file_marks
@@ -89,7 +92,7 @@ def why_not_a_number(cell: str, column: str) -> tuple[str, str]:
             "where the mark may be a thousands separator or a decimal mark",
             "save the numbers with a decimal point and no thousands separators",
         )
-    if re.match(_decimal(".,"), cell) or cell.isdigit():
+    if re.match(_decimal(".,"), cell) or re.fullmatch("-?[0-9]+", cell):
         return (
             "which is stored as text or has another decimal mark than its neighbours",
             f"store the column as numbers with one decimal mark, {as_labels}",

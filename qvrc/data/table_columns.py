@@ -107,6 +107,9 @@ class Column:
         if self.kind is Kind.LOGICAL:
             labels = ["TRUE" if cell in TRUE else "FALSE" for cell in written]
             ordered = sorted(set(labels))
+        elif self.kind is Kind.TEXT:
+            labels = [unicodedata.normalize("NFC", cell) for cell in written]
+            ordered = sorted(set(labels))
         elif self.kind is Kind.NUMBER:
             labels = list(map(written_label, written))
             ordered = sorted(set(labels), key=_by_value)
@@ -120,7 +123,7 @@ class Column:
         """A warning if labels that are kept apart may be one label written two ways."""
         spellings = defaultdict(list)
         for label in labels:
-            folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+            folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
             unparsed, value, _ = _by_value(label) if self.kind is Kind.NUMBER else (True, 0, "")
             spellings[folded if unparsed or abs(value) > 2**53 else value].append(repr(label))
         alike = [" and ".join(same) for same in spellings.values() if len(same) > 1]

@@ -13,6 +13,8 @@ from qvrc.data.table_cells import meant_as_numbers
 from qvrc.data.table_columns import Column, Kind
 from qvrc.errors import QvrcError
 
+_PANDAS_INDEX = "__index_level_0__"
+
 
 @dataclass(frozen=True)
 class Typed:
@@ -43,7 +45,8 @@ def read_parquet(file: Path | bytes, origin: str) -> Typed:
         ]
 
     n_rows = guarded(lambda: frame.select(pl.len()).collect().item())
-    return Typed(header, n_rows, lambda positions: guarded(lambda: read(positions)))
+    shown = ["" if name == _PANDAS_INDEX else name for name in header]
+    return Typed(shown, n_rows, lambda positions: guarded(lambda: read(positions)))
 
 
 def _factor(file: Path | bytes, name: str) -> Column:

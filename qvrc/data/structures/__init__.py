@@ -16,6 +16,7 @@ import numpy as np
 from qvrc.data.recipe import Recipe, Record, Structure
 from qvrc.data.recipe_lines import damaged
 from qvrc.data.structures.base import FieldDraws, Matrices, Relation
+from qvrc.errors import QvrcError
 
 # By kind, the module and the class. A module is imported when a program uses it.
 _RELATIONS = {
@@ -37,6 +38,8 @@ class Stored(Record):
 
 def host_arrays(recipe: Recipe, matrices: Matrices) -> dict[str, np.ndarray]:
     """The host data of every structure, for the levels that the program was emitted with."""
+    if matrices and not _digests(recipe):
+        raise QvrcError("--matrix is given, and the program has no matrix", hint="leave it out")
     named = {}
     for structure in recipe.structures.values():
         stored, relation = _restore(structure, matrices)
@@ -83,9 +86,13 @@ def used_matrices(recipe: Recipe, matrices: Matrices) -> dict[str, tuple[list[st
     """
     from qvrc.data.structures.matrix_files import find_matrix
 
-    relations = [_stored(structure).relation for structure in recipe.structures.values()]
-    found = [find_matrix(stored, matrices) for stored in relations if "digest" in stored]
+    found = [find_matrix(stored, matrices) for stored in _digests(recipe)]
     return {matrix.digest: (matrix.labels, matrix.entries) for matrix in found}
+
+
+def _digests(recipe: Recipe) -> list[dict[str, Any]]:
+    relations = [_stored(structure).relation for structure in recipe.structures.values()]
+    return [stored for stored in relations if "digest" in stored]
 
 
 def _stored(structure: Structure) -> Stored:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
+from unicodedata import normalize
 
 import numpy as np
 
@@ -62,7 +63,8 @@ def conditional(cholesky: np.ndarray, known: np.ndarray, rng: np.random.Generato
 
 def locate(levels: Sequence[str], members: Sequence[str], kind: str) -> np.ndarray:
     """The position of each level among the members, by name."""
-    positions = {member: position for position, member in enumerate(members)}
+    positions = {normalize("NFC", member): position for position, member in enumerate(members)}
+    levels = [normalize("NFC", level) for level in levels]
     absent = [level for level in levels if level not in positions]
     if not absent:
         return np.array([positions[level] for level in levels], dtype=np.int64)

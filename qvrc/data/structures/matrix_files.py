@@ -16,7 +16,7 @@ import numpy as np
 
 from qvrc.data.structures.base import Matrices
 from qvrc.data.structures.labelled import filled_labels, filled_numbers
-from qvrc.data.table import Table, read_table
+from qvrc.data.table import Kind, Table, read_table
 from qvrc.data.table_columns import written_label
 from qvrc.errors import QvrcError, listing
 
@@ -105,8 +105,12 @@ def _from_table(table: Table) -> tuple[list[str], list[str], np.ndarray]:
             f"and {len(names):,} named columns",
             hint=_LAYOUT,
         )
-    side = table.column(names[0]) if len(names) > table.n_rows else table.row_names()
-    names = names[-table.n_rows :]
+    worded = [name for name in names if table.column(name).kind is not Kind.NUMBER]
+    if len(names) == table.n_rows and not worded:
+        side = table.row_names()
+    else:
+        side = table.column((worded or names)[0])
+        names = [name for name in names if name != side.name]
     columns = [written_label(name) for name in names]
     rows = columns if side is None else filled_labels(side)
     # Mere row numbers label nothing. The rows are then in the header's order, or are asymmetric.
@@ -123,6 +127,9 @@ def _order(labels: Sequence[str]) -> list[int]:
 def _check_labels(rows: list[str], columns: list[str], origin: str) -> None:
     if repeated := [label for label, count in Counter(rows).items() if count > 1]:
         raise QvrcError(f"{origin} has more than one row for {listing(map(repr, repeated))}")
+    if len(rows) != len(columns):
+        message = f"{origin} is not square: it has {len(rows):,} rows and {len(columns):,} columns"
+        raise QvrcError(message, hint=_LAYOUT)
     if unmatched := sorted(set(rows) - set(columns)):
         spare = sorted(set(columns) - set(rows))
         raise QvrcError(

@@ -8,9 +8,12 @@ import os
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import dendropy
+from dendropy.dataio.nexusprocessing import NexusTokenizer
 
 from qvrc.data.structures.phylogeny import Phylogeny
 from qvrc.data.table import read_text
@@ -51,35 +54,76 @@ def _parse(text: str, origin: str) -> dendropy.Tree:
         raise QvrcError(f"{origin} is empty", hint="give a tree in Newick or Nexus format")
     nexus = text[:6].upper() == "#NEXUS"
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + text.count("("))  # the reader recurses once for each clade
+    sys.setrecursionlimit(limit + text.count("(") + text.count("["))  # the reader recurses on each
     try:
-        trees = dendropy.Tree.yield_from_files(
-            [io.StringIO(text)],
-            schema="nexus" if nexus else "newick",
-            preserve_underscores=True,
-            extract_comment_metadata=False,
-            suppress_leaf_node_taxa=not nexus,
-        )
-        first, second = next(reader := iter(trees), None), next(reader, None)
+        newick, names = _from_nexus(text[6:]) if nexus else (text, {})
+        trees = list(islice(_from_newick(newick), 2)) if newick else []
     except Exception as error:  # on a broken file the reader also raises built-in errors
-        raise _unreadable(error, origin, "Nexus" if nexus else "Newick") from None
+        raise _unreadable(error, origin, nexus) from None
     finally:
         sys.setrecursionlimit(limit)
-    if first is None:
-        raise QvrcError(f"{origin} holds no tree")
-    if second is not None:
+    if len(trees) != 1:
         raise QvrcError(
-            f"{origin} holds several trees", hint="save one of them, or their consensus, by itself"
+            f"{origin} holds {'several trees' if trees else 'no tree'}",
+            hint="save one tree, such as the consensus, by itself",
         )
-    return first
+    for tip in trees[0].leaf_node_iter():
+        tip.label = names.get(tip.label, tip.label)
+    return trees[0]
 
 
-def _unreadable(error: Exception, origin: str, form: str) -> QvrcError:
+def _from_newick(text: str) -> Iterable[dendropy.Tree]:
+    return dendropy.Tree.yield_from_files(
+        [io.StringIO(text)],
+        schema="newick",
+        preserve_underscores=True,
+        extract_comment_metadata=False,
+        suppress_leaf_node_taxa=True,
+    )
+
+
+def _from_nexus(text: str) -> tuple[str, dict[str, str]]:
+    """The Newick text of the first two trees, and the names that their tips stand for.
+
+    DendroPy's own Nexus reader never returns from a block that is cut short.
+    """
+    trees: list[str] = []
+    names: dict[str, str] = {}
+    for command, *words in _commands(text):
+        plain = [word for word, _ in words if word != ","]
+        match command[0].upper():
+            case "TAXLABELS":
+                names = {str(n): name for n, name in enumerate(plain, 1)} | {n: n for n in plain}
+            case "TRANSLATE":
+                names = dict(zip(plain[::2], plain[1::2], strict=True))
+            case "TREE" | "UTREE":
+                written = [spelling for _, spelling in words]
+                trees.append(" ".join(written[written.index("=") + 1 :]) + ";")
+        if len(trees) == 2:
+            break
+    return "".join(trees), names
+
+
+def _commands(text: str) -> Iterator[list[tuple[str, str]]]:
+    """Each command's words, as they read and as they are written."""
+    tokens = NexusTokenizer(io.StringIO(text), preserve_unquoted_underscores=True)
+    words = []
+    for word in tokens:
+        if tokens.is_token_quoted:
+            words.append((word, "'" + word.replace("'", "''") + "'"))
+        elif word != ";":
+            words.append((word, word))
+        elif words:
+            yield words
+            words = []
+
+
+def _unreadable(error: Exception, origin: str, nexus: bool) -> QvrcError:
     line, column = getattr(error, "line_num", None), getattr(error, "col_num", None)
-    place = f" (line {line}, column {column})" if line and column else ""
+    place = f" (line {line}, column {column})" if line and column and not nexus else ""
     cause = re.split(r"\n|\. ", getattr(error, "message", None) or "it is incomplete")[0][:200]
     return QvrcError(
-        f"cannot read {origin} as {form}{place}: {cause}",
+        f"cannot read {origin} as {'Nexus' if nexus else 'Newick'}{place}: {cause}",
         hint="a tree looks like ((a:1,b:1):1,c:2); and a name with spaces needs single quotes",
     )
 

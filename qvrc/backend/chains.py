@@ -134,7 +134,8 @@ class Chains:
                 self.state, self._run(now, max_depth, target_accept)
             )
             pieces.append([record[:, :now] for record in records])
-            self._pace = max(int(now * _SECONDS_PER_CALL / (time.perf_counter() - started)), 2)
+            pace = int(now * _SECONDS_PER_CALL / (time.perf_counter() - started))
+            self._pace = self.place.agree(max(pace, 2))
             count -= now
             self._transitions += now
             self.iterations += now

@@ -17,9 +17,56 @@ from qvrc.options import FitOptions
 # Takes a tree of arrays whose first axis is the chain, and a tree that all chains share.
 Program = Callable[[Any, Any], Any]
 
+_INSTALL = {
+    "gpu": 'for an NVIDIA card, install qvrc\'s cuda extra or run: pip install "jax[cuda12]"',
+    "tpu": 'on a TPU host, install qvrc\'s tpu extra or run: pip install "jax[tpu]"',
+}
+
+
+def find_devices(platform: str = "auto") -> list[Any]:
+    """A platform's devices on all hosts. `auto` is JAX's choice: an accelerator if it has one."""
+    try:
+        return list(jax.devices(None if platform == "auto" else platform))
+    except RuntimeError as error:
+        message = f"there is no {platform.upper()} that JAX can use"
+        if platform not in _INSTALL:
+            message = f"JAX cannot start: {error}"
+        raise QvrcError(message, hint=_INSTALL.get(platform, "check JAX_PLATFORMS")) from None
+
+
+def default_precision(platform: str) -> str:
+    return "float32" if platform == "tpu" else "float64"  # a TPU only emulates float64
+
 
 def describe_devices() -> list[dict[str, Any]]:
-    return [{"id": d.id, "platform": d.platform, "kind": d.device_kind} for d in jax.devices()]
+    """The devices that `auto` chooses, and then the CPU if that is not among them."""
+    return [
+        {
+            "device": device.platform,
+            "id": device.id,
+            "kind": f"{cores()} cores" if device.platform == "cpu" else device.device_kind,
+            "precision": default_precision(device.platform),
+        }
+        for device in dict.fromkeys([*find_devices(), *find_devices("cpu")])
+    ]
+
+
+@contextmanager
+def cluster(address: str, processes: int, rank: int) -> Iterator[None]:
+    """Join the other processes of one fit. Rank 0 listens at `address`, and at no other."""
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    try:
+        jax.distributed.initialize(
+            address,
+            processes,
+            rank,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=address,
+        )
+    except (RuntimeError, ValueError) as error:
+        raise QvrcError(f"cannot join the cluster at {address}: {error}") from None
+    yield
+    jax.distributed.shutdown()  # waits for the others
 
 
 def cores() -> int:
@@ -49,6 +96,10 @@ class Placement:
         with self.active():
             return jax.device_put(arrays, self.device)
 
+    def agree(self, number: int) -> int:
+        """The first process's value of a number that depends on timing."""
+        return number
+
     def compile(self, key: object, function: Program, each: Any, shared: Any) -> Program:
         """`function` is written for one chain; `key` says all that decides what it computes."""
         with self.active():
@@ -74,10 +125,13 @@ class Placement:
 
 @contextmanager
 def placement(options: FitOptions) -> Iterator[Placement]:
-    try:
-        device = jax.local_devices(backend=None if options.device == "auto" else options.device)[0]
-    except RuntimeError:
-        raise QvrcError(f"there is no {options.device} that JAX can use") from None
-    precision = "float64" if options.precision == "auto" else options.precision
+    devices = find_devices(options.device)
+    own = next(device for device in devices if device.process_index == jax.process_index())
+    chosen = default_precision(own.platform) if options.precision == "auto" else options.precision
     with ThreadPoolExecutor(cores()) as pool:
-        yield Placement(device, precision, pool)
+        if len(devices) == 1 and own.platform == "cpu":
+            yield Placement(own, chosen, pool)
+        else:
+            from qvrc.backend.mesh import MeshPlacement
+
+            yield MeshPlacement(own, chosen, pool, tuple(devices))

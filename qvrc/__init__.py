@@ -24,6 +24,9 @@ _HOMES = {
     "Link": "compiler.families",
     "Parameter": "compiler.families",
     "register_family": "compiler.families",
+    "FunctionSource": "backend.predictor_sources",
+    "LinearSource": "backend.predictor_sources",
+    "MLPSource": "backend.predictor_sources",
     "QvrcError": "errors",
     "SourceError": "errors",
 }

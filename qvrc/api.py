@@ -59,6 +59,8 @@ def fit(
     data: Any,
     *,
     inputs: Mapping[str, Any] | None = None,
+    predictor: Any = None,
+    predictor_data: Any = None,
     save: str | Iterable[str] = (),
     encoding: str | None = None,
     explain: bool = False,
@@ -68,7 +70,8 @@ def fit(
     """Fit a formula, or a QVR program given as text, a path or a tree.
 
     `options` are the fields of `ModelOptions` and `FitOptions`. `inputs` supplies host data that
-    the table does not hold. `progress(chain, iterations)` may be called from several threads.
+    the table does not hold. `predictor`, run on `predictor_data`, is added to the linear predictor.
+    `progress(chain, iterations)` may be called from several threads.
     """
     from qvrc.ir.elaborate import elaborate
     from qvrc.posterior.fit import SAVABLE, Fit, kept_names
@@ -81,18 +84,37 @@ def fit(
     for group in groups:
         check_choice("group to save", group, SAVABLE)
 
-    program = _load(spec, data, encoding, given)
-    supplied = _supplied(inputs)
+    if (predictor is None) != (predictor_data is None):
+        raise OptionError("predictor and predictor_data go together")
+    source, name = read_model(spec), None
+    if predictor is not None and source.is_program:
+        name = given.pop("predictor_name", None)
+    elif predictor is not None:
+        given.setdefault("predictor_name", "neural_eta")
+
+    program = _load(source, data, encoding, given)
+    supplied, joined = _supplied(inputs), None
+    if predictor is not None:
+        from qvrc.predictors import Predictor
+
+        joined = Predictor.of(predictor, predictor_data, program.module, name, fit_options)
+        supplied = joined.added_to(supplied)
     bound = program.bind(supplied)
     model = elaborate(program.module, bound.inputs, bound.sizes)
+    keep = kept_names(program.module, model)
 
     from qvrc.backend.fit import sample
 
-    draws = sample(model, fit_options, keep=kept_names(program.module, model), progress=progress)
+    params = None
+    if joined and joined.network.weights:
+        draws, bound, params = joined.train(model, bound, fit_options, keep, progress)
+        model = elaborate(program.module, bound.inputs, bound.sizes)
+    else:
+        draws = sample(model, fit_options, keep, progress)
     if explain:
         for line in draws.explanation:
             notes.warning("%s", line, extra={"label": "explain"})
-    return Fit.from_draws(
+    result = Fit.from_draws(
         program.text,
         program.module,
         bound,
@@ -103,6 +125,8 @@ def fit(
         supplied=supplied,
         matrices=program.matrices,
     )
+    result.predictor_params = params
+    return result
 
 
 def check(program: ModelLike) -> Module:

@@ -11,6 +11,7 @@ CHOICES = {
     "reparameterize": ("noncentered", "centered"),
     "missing": ("raise", "drop", "impute", "mask"),
     "method": ("nuts", "hmc", "svi"),
+    "guide": ("auto", "normal", "lowrank", "multivariate"),
     "device": ("auto", "cpu", "gpu", "tpu"),
     "precision": ("auto", "float64", "float32"),
 }
@@ -86,13 +87,13 @@ class FitOptions:
     max_tree_depth: int = 10
     prior_only: bool = False
     optimize: bool = True
-    guide: str | None = None  # of SVI; None lets the backend choose
-    num_steps: int | None = None  # of SVI, likewise
+    guide: str = "auto"  # of SVI
+    num_steps: int | None = None  # the most that SVI may take; None lets the backend choose
 
     def __post_init__(self) -> None:
         _check(self)
         if self.target_accept is not None and not 0 < self.target_accept < 1:
             raise OptionError(f"target_accept must lie between 0 and 1, not {self.target_accept}")
-        if self.method != "svi" and (self.guide or self.num_steps):
+        if self.method != "svi" and (self.guide != "auto" or self.num_steps):
             message = f"a guide and a number of steps mean nothing to {self.method}"
             raise OptionError(message, hint="choose the method svi")

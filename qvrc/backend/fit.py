@@ -1,6 +1,8 @@
 """From a checked model to draws."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from qvrc.backend.chains import Chains, Progress
 from qvrc.backend.density import Density
 from qvrc.backend.devices import Placement, placement
+from qvrc.backend.svi import Training, approximate
 from qvrc.backend.warmup import find_start, warm_up
 from qvrc.draws import Draws
 from qvrc.errors import QvrcError
@@ -22,23 +25,35 @@ _STAT_TYPES = {"diverging": bool, "tree_depth": np.int32, "n_steps": np.int32}
 
 
 def sample(
-    model: Model, options: FitOptions, keep: Iterable[str] = (), progress: Progress | None = None
+    model: Model,
+    options: FitOptions,
+    keep: Iterable[str] = (),
+    progress: Progress | None = None,
+    training: Training | None = None,
 ) -> Draws:
-    """Draws of every latent, and of the lets named in `keep`."""
+    """Draws of every latent, and of the lets named in `keep`. Only SVI takes a `training`."""
     model = model.prior() if options.prior_only else model
     target = Target.of(model, keep)
     _check_size(target, options)
     with placement(options) as place:
         explanation = ["no pass was run"]
-        if options.optimize:
+        if training:
+            target = replace(target, settings={training.node: training.output})
+        elif options.optimize:
             target, explanation = optimise(target, precise=place.precision == "float64")
-        values, stats = _run_chains(model, target, options, place, progress)
+        chains = _start_chains(model, target, options, place, progress)
+        facts: dict[str, Any] = {}
+        if options.method == "svi":
+            (positions, facts), stats = approximate(chains, training, progress), {}
+        else:
+            positions, stats = _run_chains(chains)
+        values = chains.restore(positions)
     attributes = {
         "device": place.name,
         "precision": place.precision,
         "jax_version": jax.__version__,
     }
-    return Draws(values, stats, attributes, tuple(explanation))
+    return Draws(values, stats, attributes | facts, tuple(explanation))
 
 
 def _check_size(target: Target, options: FitOptions) -> None:
@@ -50,16 +65,20 @@ def _check_size(target: Target, options: FitOptions) -> None:
         raise QvrcError(message, hint="ask for fewer draws or chains")
 
 
-def _run_chains(
+def _start_chains(
     model: Model, target: Target, options: FitOptions, place: Placement, progress: Progress | None
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+) -> Chains:
     chains = Chains(Density(unconstrain(target)), options, place, progress)
     if not find_start(chains):
         from qvrc.backend.evaluate import explain_infinite
 
         origin = np.zeros((options.num_chains, 1, chains.density.layout.size))
         raise explain_infinite(model, {n: v[0] for n, v in chains.restore(origin).items()})
+    return chains
+
+
+def _run_chains(chains: Chains) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     warm_up(chains)
-    draws = chains.advance(options.num_samples, options.max_tree_depth)
+    draws = chains.advance(chains.options.num_samples, chains.options.max_tree_depth)
     stats = {name: stat.astype(_STAT_TYPES.get(name, float)) for name, stat in draws.stats.items()}
-    return chains.restore(chains.metric.outward(draws.positions)), stats
+    return chains.metric.outward(draws.positions), stats

@@ -62,10 +62,13 @@ class FunctionSource(Source):
             replaced = dict(zip(places, weights, strict=True))
             return structure.unflatten([replaced.get(*pair) for pair in enumerate(leaves)])
 
+        def forward(weights: list[Any], data: Any, _: Any) -> Any:
+            return self(filled(list(map(jnp.asarray, weights))), data)
+
         return Network(
-            [jnp.asarray(leaves[place]) for place in places],
+            [np.asarray(leaves[place], float) for place in places],
             jax.tree.map(_numbers, data) if places else data,
-            lambda weights, data, _: self(filled(weights), data),
+            forward,
             filled,
         )
 
@@ -101,7 +104,7 @@ class MLPSource(Source):
             return scaling | {"weights": weights[: len(start)], "biases": weights[len(start) :]}
 
         return Network(
-            [jnp.asarray(array) for array in (*start, *biases)],
+            [*start, *biases],
             columns,
             lambda weights, data, _: self(named(weights), data),
             named,
@@ -127,7 +130,10 @@ def _numbers(data: Any) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         hint = "select the numeric columns, and code the others as numbers"
         raise QvrcError("predictor_data holds something other than numbers", hint=hint)
-    return array
+    if not np.isfinite(array).all():
+        row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0] + 1
+        raise QvrcError(f"predictor_data has a missing or infinite value in row {row}")
+    return array.astype(float) if array.dtype.kind == "f" else array
 
 
 def _columns(data: Any) -> Any:

@@ -11,6 +11,8 @@ import torch
 
 from qvrc.backend.predictor_sources import Network
 
+_EXCHANGED = np.float32  # JAX's callback threads do not see a float64 mode that was set in a block
+
 
 def torch_network(module: torch.nn.Module, data: Any) -> Network:
     """Training changes the module in place, as a torch optimiser would.
@@ -18,8 +20,8 @@ def torch_network(module: torch.nn.Module, data: Any) -> Network:
     It trains in its own mode, so dropout applies. Its final values come from evaluation mode.
     """
     runner = _Runner(module, data)
-    start = runner.evaluate([_array(parameter) for parameter in runner.parameters.values()])
-    result = jax.ShapeDtypeStruct(start.shape, start.dtype)
+    weights = [_array(parameter, float) for parameter in runner.parameters.values()]
+    result = jax.ShapeDtypeStruct(runner.evaluate(weights).shape, _EXCHANGED)
 
     @jax.custom_vjp
     def training(weights: list[Any], seed: Any) -> Any:
@@ -34,9 +36,9 @@ def torch_network(module: torch.nn.Module, data: Any) -> Network:
     def forward(weights: list[Any], _: None, key: Any) -> Any:
         if key is None:
             return runner.evaluate(weights)
-        return training(weights, jax.random.bits(key, dtype=jnp.uint32))
+        seed = jax.random.bits(key, dtype=jnp.uint32)
+        return training([weight.astype(_EXCHANGED) for weight in weights], seed).astype(float)
 
-    weights = [jnp.asarray(_array(parameter)) for parameter in runner.parameters.values()]
     return Network(weights, None, forward, runner.store)
 
 
@@ -51,7 +53,7 @@ class _Runner:
 
     def evaluate(self, weights: list[Any]) -> np.ndarray:
         with torch.no_grad(), _evaluating(self.module):
-            return _array(self._run(weights, 0)[0])
+            return _array(self._run(weights, 0)[0], float)
 
     def value(self, weights: list[Any], seed: Any) -> np.ndarray:
         with torch.no_grad():
@@ -102,6 +104,5 @@ def _tensor(array: Any, like: torch.Tensor) -> torch.Tensor:
     return torch.tensor(np.asarray(array), dtype=like.dtype, device=like.device)
 
 
-def _array(tensor: torch.Tensor) -> np.ndarray:
-    """In float32 if need be: JAX's callback threads do not see a float64 mode set in a block."""
-    return tensor.detach().cpu().to(torch.float32).numpy()
+def _array(tensor: torch.Tensor, dtype: type = _EXCHANGED) -> np.ndarray:
+    return tensor.detach().cpu().double().numpy().astype(dtype)

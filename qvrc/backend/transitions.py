@@ -97,7 +97,7 @@ def chain_program(
 
         _, step = hmc_util.velocity_verlet(potential, hmc_util.euclidean_kinetic_energy)
         _, average = hmc_util.dual_averaging()
-        transition = {"nuts": _nuts, "hmc": _hmc}[method]
+        transition = _nuts if method == "nuts" else _hmc  # SVI only evaluates starting points
 
         def iterate(number: Any, carried: Any) -> Any:
             chain, *records = carried

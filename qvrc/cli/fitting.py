@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +48,16 @@ def _count(flag: str, field: str, text: str) -> shared.Decorator:
 @_count("--seed", "seed", "The same seed gives the same draws.")
 @click.option("--target-accept", type=float, help="Raise it towards 1 against divergences.")
 @_count("--max-tree-depth", "max_tree_depth", "Most doublings of a NUTS trajectory.")
-@click.option("--guide", metavar="NAME", help="The approximating family of svi.")
-@_count("--steps", "num_steps", "Optimisation steps of svi.")
+@shared.choice("--guide", "The approximating family of svi.")
+@_count("--steps", "num_steps", "Most steps of svi, which stops when it has converged.")
 @shared.choice("--device", "Where to run; an absent device is an error.")
 @shared.choice("--precision", "Width of the arithmetic.")
+@click.option(
+    "--cluster",
+    type=(str, click.IntRange(1), click.IntRange(0)),
+    metavar="HOST:PORT N RANK",
+    help="Fit as one of N processes; rank 0 listens at HOST:PORT and writes the results.",
+)
 @click.option("--prior-only", is_flag=True, help="Leave the likelihood out.")
 @shared.input_option
 @click.option("--save", multiple=True, metavar="GROUPS", help="log_likelihood,posterior_predictive")
@@ -65,6 +73,7 @@ def fit(
     save: tuple[str, ...],
     strict: bool,
     quiet: bool,
+    cluster: tuple[str, int, int] | None,
     **options: Any,
 ) -> None:
     """Fit a model, write NetCDF and print a summary.
@@ -84,8 +93,10 @@ def fit(
     from qvrc.cli.after_fit import print_summary
 
     groups = [group.strip() for listed in save for group in listed.split(",")]
-    with progress_bars(options, quiet) as progress:
+    with _joined(cluster), progress_bars(options, quiet) as progress:
         result = api.fit(source, data, save=groups, progress=progress, **options)
+    if cluster and cluster[2]:
+        return
 
     refused = strict and not result.verdict().converged
     result.save(_unconverged(target) if refused else target)
@@ -96,6 +107,18 @@ def fit(
     print_summary(result)
     if refused:
         click.get_current_context().exit(NOT_CONVERGED)
+
+
+def _joined(cluster: tuple[str, int, int] | None) -> AbstractContextManager[None]:
+    if cluster is None:
+        return nullcontext()
+    address, processes, rank = cluster
+    if not re.fullmatch(r".+:\d{1,5}", address) or rank >= processes:
+        message = "give HOST:PORT, the number of processes, and a rank below that number"
+        raise click.BadParameter(message, param_hint="'--cluster'")
+    from qvrc.backend import devices
+
+    return devices.cluster(*cluster)
 
 
 def _target(output: str | None, source: Source) -> Path:

@@ -71,7 +71,7 @@ _MAIN = (
     ),
     _alike(
         "crossed-slopes",
-        "y ~ a * b + (a * b | subject) + (a * b | item)",
+        "y ~ prime * load + (prime * load | subject) + (prime * load | item)",
         simulate=simulated.crossed_slopes,
         note=_INDEPENDENT,
     ),

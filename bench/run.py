@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -123,6 +124,7 @@ def _listed(flag: str, default: str, kind: click.ParamType, text: str) -> Any:
 @click.option("--again", is_flag=True, help="Redo runs that are in the results; the newest count.")
 @click.option("--results", type=click.Path(path_type=Path), default=RESULTS)
 def main(models: list[str], tools: list[str], **settings: Any) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running tool is ended
     plan = _Plan(**settings)
     plan.results.parent.mkdir(parents=True, exist_ok=True)
     chosen = {case.name: case for name in models for case in SETS.get(name) or [CASES[name]]}

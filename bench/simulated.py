@@ -25,7 +25,7 @@ def crossed_slopes(folder: Path) -> None:
 
     by_subject, by_item = effects(48, [0.6, 0.3, 0.3, 0.2]), effects(32, [0.4, 0.2, 0.2, 0.2])
     mean = (design * ([1.0, 0.5, -0.3, 0.2] + by_subject[subject] + by_item[item])).sum(axis=1)
-    _write(folder, y=random.normal(mean, 0.8), a=a, b=b, subject=subject, item=item)
+    _write(folder, y=random.normal(mean, 0.8), prime=a, load=b, subject=subject, item=item)
 
 
 def _million(random: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:

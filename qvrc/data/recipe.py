@@ -17,7 +17,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     """Fields at their default are left out of the stored form."""
 
 
-class Part(Record):
+class Part(Record, frozen=True):
     """One column of a variable. A factor's is a level's indicator, unless it names a contrast."""
 
     variable: str
@@ -25,7 +25,7 @@ class Part(Record):
     contrast: str | None = None
 
 
-class Product(Record):
+class Product(Record, frozen=True):
     """A host vector: the product of some columns, one entry per row or per level of `per`."""
 
     parts: tuple[Part, ...]
@@ -34,7 +34,7 @@ class Product(Record):
     default: float | None = None  # for new data that lacks its columns
 
 
-class Grouping(Record):
+class Grouping(Record, frozen=True):
     """An object whose elements are the combinations of levels that occur in the table."""
 
     index: str  # the host vector that holds each row's element
@@ -57,7 +57,7 @@ class Grouping(Record):
         return [":".join(key) for key in self.keys]
 
 
-class Response(Record):
+class Response(Record, frozen=True):
     """An observed name."""
 
     name: str
@@ -68,6 +68,7 @@ class Response(Record):
     trials: str | None = None  # the host vector of trials
     mean: str | None = None  # the let with its expected value; categories have none
     least: int | None = None  # the lowest value of a truncated count
+    most: int | None = None  # the number of trials, when it is the same in every row
 
     @property
     def kind(self) -> str:
@@ -78,7 +79,7 @@ class Response(Record):
         return (kinds | {"BINARY": "binary", "TRIALS": "trials"}).get(self.support, "continuous")
 
 
-class Effect(Record):
+class Effect(Record, frozen=True):
     """A let or latent with one entry per level of a group, as it is added to a predictor."""
 
     name: str
@@ -86,7 +87,7 @@ class Effect(Record):
     term: str
 
 
-class GroupTerm(Record):
+class GroupTerm(Record, frozen=True):
     """The effects of one term such as `(1 + x | g)` or `phylo(1 | sp)`."""
 
     label: str  # `g`, `g:h` or `phylo(sp)`
@@ -97,7 +98,7 @@ class GroupTerm(Record):
     marker: str | None = None
 
 
-class Structure(Record):
+class Structure(Record, frozen=True):
     """A tree, pedigree, map or matrix digest, as its marker stores it."""
 
     marker: str
@@ -105,16 +106,17 @@ class Structure(Record):
     stored: dict[str, Any]
 
 
-class Quantity(Record):
+class Quantity(Record, frozen=True):
     """A row of the summary: the element `index` of a latent or let, in the user's words."""
 
     name: str
     parameter: str
     term: str = ""
     index: tuple[int, ...] = ()
+    spread: str | None = None  # a let: report a new normal draw around `name` with this SD
 
 
-class Components(Record):
+class Components(Record, frozen=True):
     """Exchangeable mixture components: `names` run over `object`, to be sorted by `order_by`."""
 
     object: str
@@ -122,14 +124,14 @@ class Components(Record):
     order_by: str
 
 
-class External(Record):
+class External(Record, frozen=True):
     """A host input that is added to the predictor: a vector, or `width` columns of logits."""
 
     name: str
     width: int | None = None
 
 
-class Recipe(Record):
+class Recipe(Record, frozen=True):
     formula: str = ""
     family: str = ""
     link: str = ""

@@ -1,0 +1,1 @@
+"""What the variables of a formula evaluate to, with R's meaning."""

@@ -108,10 +108,10 @@ def conclusion(columns: Columns) -> str:
     odd, total = surprises(columns), len(columns["p_value"])
     if not odd.any():
         return "The model reproduces each of these statistics."
+    named = listing(dict.fromkeys(columns["statistic"][odd]))
     return (
-        f"{odd.sum()} of {total} statistics lie outside the central {1 - 2 * SURPRISING:.0%} of "
-        f"the replicates: {listing(dict.fromkeys(columns['statistic'][odd]))}. "
-        "Chance alone puts up to 1 in 20 there."
+        f"{odd.sum()} of {total} statistics lie{'s' * int(odd.sum() == 1)} outside the central "
+        f"{1 - 2 * SURPRISING:.0%} of the replicates ({named}); chance puts 1 in 20 there."
     )
 
 

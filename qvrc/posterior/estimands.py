@@ -87,14 +87,33 @@ def single(fit: Fit, name: str, span: Span) -> Estimand:
 
 def identify_components(fit: Fit) -> dict[str, np.ndarray]:
     """The posterior with the components of a mixture put in order in each draw."""
+    key = component_order(fit)
+    return fit.values | _sorted_components(fit, key) if key else fit.values
+
+
+def component_order(fit: Fit) -> str | None:
+    """The recipe's variable, unless another parts the components much more cleanly.
+
+    Components with one centre and different spreads cannot be told apart by their centres.
+    """
     components = fit.recipe.components
     if components is None or components.order_by not in fit.values:
-        return fit.values
-    order = np.argsort(fit.values[components.order_by], axis=-1)
-    return fit.values | {
+        return None
+
+    def blur(key: str) -> float:
+        arrays = _sorted_components(fit, key).values()
+        within = sum(v.var(axis=(0, 1)).mean() / (v.var() or 1.0) for v in arrays)
+        return float(within * (0.7 if key == components.order_by else 1.0))
+
+    return min(_sorted_components(fit, components.order_by), key=blur, default=None)
+
+
+def _sorted_components(fit: Fit, key: str) -> dict[str, np.ndarray]:
+    order = np.argsort(fit.values[key], axis=-1)
+    return {
         name: np.take_along_axis(fit.values[name], order, axis=-1)
-        for name in components.names
-        if name in fit.values and fit.values[name].shape == order.shape
+        for name in (fit.recipe.components.names if fit.recipe.components else ())
+        if name in fit.values and fit.values[name].shape == order.shape and order.ndim == 3
     }
 
 

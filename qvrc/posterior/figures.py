@@ -119,14 +119,20 @@ def forest(fit: Fit, names: Sequence[str] = (), level: float = 0.95) -> Figure:
         ci_probs=(inner, level),
         labels=["quantity"],
         backend="matplotlib",
-        labeller=MapLabeller(
-            coord_map={"quantity": {n: _short(one.label) for n, one in enumerate(chosen)}}
-        ),
-        figure_kwargs={"figsize": (8, 0.9 + 0.3 * len(chosen)), "width_ratios": [2, 3]},
+        figure_kwargs={"figsize": (8, 0.9 + 0.28 * len(chosen)), "width_ratios": [1e-3, 1]},
     )
     figure = drawn.viz["figure"].item()
-    figure.axes[-1].axvline(0, color="0.6", linewidth=0.8, zorder=0)
-    figure.axes[-1].set_xlabel(f"mean, with {inner:.0%} and {level:.0%} intervals")
+    # ArviZ numbers the rows in a panel of fixed width; as tick labels, long names get their room.
+    numbers, axes = figure.axes
+    heights = {int(text.get_text()): text.get_position()[1] for text in numbers.texts}
+    numbers.set_visible(False)
+    axes.set_yticks(list(heights.values()), [_short(chosen[n].label) for n in heights])
+    axes.tick_params(axis="y", labelleft=True, length=0)
+    axes.yaxis.set_visible(True)
+    gap = abs(heights.get(1, 1) - heights[0])
+    axes.set_ylim(min(heights.values()) - 0.6 * gap, max(heights.values()) + 0.6 * gap)
+    axes.axvline(0, color="0.6", linewidth=0.8, zorder=0)
+    axes.set_xlabel(f"mean, with {inner:.0%} and {level:.0%} intervals")
     return figure
 
 
@@ -147,15 +153,12 @@ def predictive(fit: Fit, by: Sequence[str] = (), level: float = 0.95, seed: int 
         dims={key: ["row"] for key in names},
     )
     draw, remark = _comparison(described[0], observed, replicated, level)
-    drawn = draw(
-        tree,
-        backend="matplotlib",
-        labeller=MapLabeller({key: _short(r.variable) for key, r in names.items()}),
-        figure_kwargs={"figsize": (8, 3.6)},
-    )
+    drawn = draw(tree, backend="matplotlib", figure_kwargs={"figsize": (8, 3.6)})
     figure = drawn.viz["figure"].item()
-    for axes, (name, values) in zip(figure.axes, observed.items(), strict=False):
-        _frame_the_data(axes, values, replicated[name])
+    for key, response in names.items():
+        axes = drawn.get_target(key, {})
+        axes.set(title="", xlabel=_short(response.variable))
+        _frame_the_data(axes, observed[response.name], replicated[response.name])
     figure.supxlabel(remark, fontsize="medium")
     return figure
 

@@ -91,7 +91,9 @@ def make_grid(fit: Fit, names: Sequence[str], at: Mapping[str, Sequence[object]]
 def shown(column: StoredColumn) -> np.ndarray:
     """A column's numbers, or else its labels."""
     if column.labels is None:
-        return column.values
+        values = column.values
+        whole = (np.abs(values) < 2**53).all() and (values == np.round(values)).all()
+        return values.astype(np.int64) if whole else values
     return np.array([*column.labels, None], object)[column.values]
 
 

@@ -140,10 +140,13 @@ def _with_new_levels(
     for structure in fit.recipe.structures.values():
         if new := grown.get(structure.grouping):
             fields |= _fields(fit, trained, structure, new, kept, rng)
-    for term in (term for term in kept if term.object in grown):
-        source = "given the fitted ones" if term.marker else "from the population"
-        new = grown[term.object]
-        notes.info("drew the effects of %s for %s %s", term.label, listing(new, 3), source)
+    drawn_for = {(term.object, term.label, term.marker) for term in kept}
+    if not fit.recipe.groups:
+        drawn_for = {(name, fit.recipe.groupings[name].label, None) for name in grown}
+    for name, label, marker in sorted(drawn_for, key=str):
+        if name in grown:
+            source = "given the fitted ones" if marker else "from the population"
+            notes.info("new levels of %s are drawn %s: %s", label, source, listing(grown[name], 3))
     steps = tuple(step for step in scene.module.program.steps if step.name not in fields)
     scene = replace(
         scene,

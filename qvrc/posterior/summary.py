@@ -10,7 +10,7 @@ import numpy as np
 
 from qvrc.errors import QvrcError, Span, listing
 from qvrc.posterior.diagnostics import Diagnostics, diagnose, quantiles
-from qvrc.posterior.estimands import Estimand, series, single, unlisted
+from qvrc.posterior.estimands import Estimand, component_order, series, single, unlisted
 from qvrc.posterior.render import Columns, printable, to_frame, to_text
 
 if TYPE_CHECKING:
@@ -92,8 +92,11 @@ def footnotes(fit: Fit) -> list[str]:
             lines.append(f"Success: {response.variable} = {response.labels[-1]}")
         elif response.kind == "categorical" and response.labels:
             lines.append(f"Reference category: {response.variable} = {response.labels[0]}")
-    if recipe.components:
-        lines.append("Mixture components are numbered by location, lowest first, in every draw.")
+    if key := component_order(fit):
+        by = next(
+            (quantity.parameter for quantity in recipe.quantities if quantity.name == key), key
+        )
+        lines.append(f"Mixture components are numbered by {by}, lowest first, in every draw.")
     return lines
 
 

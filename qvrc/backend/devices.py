@@ -17,6 +17,7 @@ from qvrc.options import FitOptions
 # Takes a tree of arrays whose first axis is the chain, and a tree that all chains share.
 Program = Callable[[Any, Any], Any]
 
+_COARSEST = 0.25  # reached at about four million
 _INSTALL = {
     "gpu": 'for an NVIDIA card, install qvrc\'s cuda extra or run: pip install "jax[cuda12]"',
     "tpu": 'on a TPU host, install qvrc\'s tpu extra or run: pip install "jax[tpu]"',
@@ -95,6 +96,13 @@ class Placement:
         """Put on the device what all chains read. `rows` is the length of the table."""
         with self.active():
             return jax.device_put(arrays, self.device)
+
+    def check_resolution(self, log_densities: np.ndarray) -> None:
+        """A sampler compares log densities that differ by about 1, so it must tell them apart."""
+        height = np.abs(log_densities).min()
+        if self.precision == "float32" and np.spacing(np.float32(height)) > _COARSEST:
+            message = f"float32 is too coarse for a log density as large as {height:,.0f}"
+            raise QvrcError(message, hint="choose the precision float64")
 
     def agree(self, number: int) -> int:
         """The first process's value of a number that depends on timing."""

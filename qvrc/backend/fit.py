@@ -79,6 +79,7 @@ def _start_chains(
 
 def _run_chains(chains: Chains) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     warm_up(chains)
+    chains.place.check_resolution(chains.state.potential)
     draws = chains.advance(chains.options.num_samples, chains.options.max_tree_depth)
     stats = {name: stat.astype(_STAT_TYPES.get(name, float)) for name, stat in draws.stats.items()}
     return chains.metric.outward(draws.positions), stats

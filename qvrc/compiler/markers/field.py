@@ -51,7 +51,7 @@ class Field(ABC):
         self.objects: list[Object] = []
         self.parameters: dict[str, FieldParameter] = {}
         self.steps: list[Let] = []
-        self._fields: dict[str, str] = {}
+        self.applied: dict[str, str] = {}  # the latent behind each field
         self.prepare()
 
     def prepare(self) -> None:  # noqa: B027
@@ -67,9 +67,9 @@ class Field(ABC):
         The field has the structure's covariance, and takes the place of a plain group's latent.
         """
         first, *others = self.lets(Name(latent), name)
-        if not self._fields:
+        if not self.applied:
             first = replace(first, comments=tuple(f"# {line}" for line in self.explanation))
-        self._fields[name] = latent
+        self.applied[name] = latent
         return [first, *others]
 
     def structure(self) -> Structure:
@@ -78,7 +78,7 @@ class Field(ABC):
             self.relation.kind,
             self.relation.stored(),
             {role: name.name for role, name in self.host.items()},
-            self._fields,
+            self.applied,
             {role: parameter.name for role, parameter in self.parameters.items()},
         )
         return Structure(self.marker, self.group, msgspec.to_builtins(stored))

@@ -38,13 +38,14 @@ class PedigreeField(Field):
 
     def lets(self, latent: Name, name: str) -> list[Let]:
         lets: list[Let] = []
+        stem = name if self.applied else self.group
         for tier in reversed(range(self.depth)):
             value = self.host[f"mendelian_sd_{tier}"] * latent.at(self.host[f"member_{tier}"])
             if lets:
                 parents = Name(lets[-1].name)
                 dam, sire = (parents.at(self.host[f"{side}_{tier}"]) for side in ("dam", "sire"))
                 value += 0.5 * (dam + sire)
-            lets.append(Let(self.fresh(f"{name}_tier_{tier}"), value))
+            lets.append(Let(self.fresh(f"{stem}_tier_{tier}"), value))
         return [*lets, self.per_level(name, Name(lets[-1].name).at(self.level))]
 
 

@@ -22,6 +22,7 @@ ANGLE_POWER = 0.25
 _COSINES = 32
 _TOLERANCE = 0.03  # the least singular value kept, of a column over its diagonal entry
 _JITTER = 1e-9  # lets sites coincide
+_FAR = 60  # ranges apart; lesser correlations would only bring slow subnormal arithmetic
 _RANGE_STEP = 0.02  # in prediction, draws whose log ranges are this close share a factorisation
 
 
@@ -95,7 +96,9 @@ class Sites(Relation):
 
 
 def _cholesky(distances: np.ndarray, distance: float) -> np.ndarray:
-    return np.linalg.cholesky(np.exp(-distances / distance) + _JITTER * np.eye(len(distances)))
+    kernel = np.exp(-np.minimum(distances / distance, _FAR))
+    kernel[np.diag_indices_from(kernel)] += _JITTER
+    return np.linalg.cholesky(kernel)
 
 
 def _coarse_to_fine(distances: np.ndarray) -> np.ndarray:
@@ -122,8 +125,10 @@ def _expansion(distances: np.ndarray, centre: float) -> tuple[np.ndarray, np.nda
     vectors, series, columns = [], [], []
     starts = np.cumsum(np.arange(count, 1, -1))
     for column, shapes in enumerate(np.split(factors, starts, axis=1)):
-        _, sizes, directions = np.linalg.svd(shapes / shapes[:, :1], full_matrices=False)
-        kept = directions[sizes > _TOLERANCE]
+        relative = shapes / shapes[:, :1]
+        squares, mixtures = np.linalg.eigh(relative @ relative.T)  # its SVD, at less cost
+        large = squares > _TOLERANCE**2
+        kept = (mixtures[:, large] / np.sqrt(squares[large])).T @ relative
         vectors.append(np.pad(kept, ((0, 0), (column, 0))))
         series.append((to_series @ shapes @ kept.T).T)
         columns += [column] * len(kept)

@@ -95,7 +95,11 @@ class Density:
         self.log_density = Function([total], self.layout)
         self.outputs = Function(list(target.outputs.values()), self.layout, self.noise)
         if tuning := target.tuning:
-            roots = [*tuning.predictors.values(), *tuning.watched, total]
+            roots = [
+                *tuning.predictors.values(),
+                *tuning.watched,
+                summed(with_kernels(tuning.height)),
+            ]
             self.probe = Function([*with_kernels([tuning.likelihood]), *roots], self.layout)
 
     def curvature(self, position: Any, data: Sequence[Any]) -> tuple[Any, Any, list[Any], Any]:

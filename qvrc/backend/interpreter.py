@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy import special
 
+from qvrc.backend import small_matrices
 from qvrc.ir import graph, operations
 from qvrc.ir.graph import Node
 
@@ -46,6 +47,8 @@ TABLE = (
         "take": _take,
         "segment_sum": _segment_sum,
         "matmul": lambda a, b, _: jnp.matmul(a, b, precision="highest"),
+        "cholesky": lambda matrix, _: small_matrices.cholesky(matrix),
+        "invert_lower": lambda matrix, _: small_matrices.invert_lower(matrix),
         "density": _density,
     }
 )

@@ -37,7 +37,6 @@ def _newton(chains: Chains) -> None:
             break
         chains.set(tune(curvature, damping))
         found, height = chains.curvature(origin)
-        # The Jacobian changes with the settings, so only the rest of the density is compared.
         gain = height - best
         if gain > -1e-6 * abs(best):
             curvature, best, kept, damping = found, height, chains.settings, max(damping / 3, 1.0)

@@ -227,6 +227,10 @@ def segment_sum(x: Node, index: Operand, count: int) -> Node:
 def concatenate(parts: Sequence[Node], axis: int = 0) -> Node:
     if len(parts) == 1:
         return parts[0]
+    if all(part.op == "slice" and part.inputs == parts[0].inputs for part in parts):
+        axes, starts, stops = zip(*(part.detail for part in parts), strict=True)
+        if set(axes) == {axis} and starts[1:] == stops[:-1]:
+            return cut(parts[0].inputs[0], starts[0], stops[-1], axis)
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     return make("concatenate", parts, tuple(shape), axis)
@@ -300,6 +304,8 @@ def rebuild(node: Node, inputs: Sequence[Node]) -> Node:
             return take(*inputs)
         case "matmul":
             return matmul(*inputs)
+        case "concatenate":
+            return concatenate(inputs, node.detail)
         case "reshape":
             return reshape(inputs[0], *node.shape)
         case "slice":

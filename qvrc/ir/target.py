@@ -32,6 +32,9 @@ class Tuning:
 
     predictors: Mapping[Node, Node]  # the variable that stands for each predictor in `likelihood`
     likelihood: Node
+    height: tuple[
+        Node, ...
+    ]  # the terms of the log density that the coordinates' origin should raise
     watched: tuple[Node, ...]
     tune: Tuner
     coordinates: tuple[Node, ...]  # standard normal when the fit is good
@@ -73,6 +76,7 @@ class Target:
             self.tuning,
             predictors=values(self.tuning.predictors),
             likelihood=each([self.tuning.likelihood])[0],
+            height=each(self.tuning.height),
             watched=each(self.tuning.watched),
         )
         latents = {n: replace(s, arguments=values(s.arguments)) for n, s in self.latents.items()}

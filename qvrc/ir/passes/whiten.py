@@ -1,0 +1,216 @@
+"""Sample linear latents through standard normal coordinates of their conditional Laplace law.
+
+Given the other latents, the map is affine and its Jacobian is counted, so it is exact however
+good the approximation. It centres each effect as far as its own data warrants.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qvrc.ir import graph
+from qvrc.ir.design import Block, Design
+from qvrc.ir.graph import Node, reshape
+from qvrc.ir.kernels import LOG_ROOT_TWO_PI
+from qvrc.ir.model import Site
+from qvrc.ir.passes.elimination import Link, draw_nest
+from qvrc.ir.passes.gram import least_squares
+from qvrc.ir.passes.laplace import Laplace, Settings, nests_of
+from qvrc.ir.passes.regroup import Regrouped
+from qvrc.ir.target import Curvature, Declined, Rewrite, Target, Tuning
+
+_WORST_CONDITION = 1e8
+
+
+@dataclass(frozen=True)
+class Whitened(Rewrite):
+    effects: tuple[Node, ...]  # the coordinates of the group effects
+    inexact: str | None  # why they are not exactly standard normal and independent of the rest
+
+
+def whiten(target: Target, found: Regrouped, precise: bool = True) -> Whitened:
+    design = found.design
+    laplace, settings, inexact = _approximation(target, found, precise)
+
+    def setting(name: str) -> Node:
+        return graph.variable(f"laplace {name}", settings[name].shape)
+
+    def tune(curvature: Curvature, damping: float = 1.0) -> dict[Node, np.ndarray]:
+        return {setting(name): value for name, value in laplace(curvature, damping).items()}
+
+    strands, effects, jacobian = _draw_blocks(laplace, setting)
+    values, unseen = _site_values(strands)
+    coordinates = [*effects, *unseen]
+    priors = [target.latents[site.detail].log_density for site in values]
+    if design.width:
+        coordinates.append(graph.variable("coefficients", (design.width,)))
+        beta, log_scales = _draw_coefficients(laplace, setting, coordinates[-1])
+        beta = graph.substitute([beta], values)[0]
+        jacobian.append(log_scales)
+        priors += _coefficient_priors([target.latents[s.detail] for s in design.fixed], beta)
+        ends = np.cumsum([site.size for site in design.fixed]).tolist()
+        for site, end in zip(design.fixed, ends, strict=True):
+            values[site] = reshape(graph.cut(beta, end - site.size, end), *site.shape)
+    tuning = None
+    if inexact:
+        name = {stand_in.detail for stand_in in found.stand_ins}
+        likelihood = graph.add_all(graph.total(t) for t in found.terms if t.variables & name)
+        predictors = {stand_in: design.node(k) for k, stand_in in enumerate(found.stand_ins)}
+        height = (*target.terms, *priors)
+        tuning = Tuning(
+            predictors,
+            likelihood / laplace.precision,
+            height,
+            laplace.watched,
+            tune,
+            tuple(coordinates),
+        )
+    result = replace(
+        target,
+        latents={n: site for n, site in target.latents.items() if site.value not in values},
+        terms=(*target.terms, *priors, *jacobian),
+        coordinates=(*target.coordinates, *coordinates),
+        settings={setting(name): value for name, value in settings.items()},
+        tuning=tuning,
+    )
+    count = sum(node.size for node in coordinates)
+    how = "approximate law, fitted during warm-up" if inexact else "exact law"
+    explanation = f"{count:,} linear latents are centred and scaled by their conditional {how}"
+    return Whitened(result.substitute(values), explanation, (*effects, *unseen), inexact)
+
+
+def _approximation(
+    target: Target, found: Regrouped, precise: bool
+) -> tuple[Laplace, Settings, str | None]:
+    design, problem = found.design, least_squares(found)
+    inexact = problem.explanation if isinstance(problem, Declined) else _obstacle(target, design)
+    if not precise:
+        inexact = inexact or "the arithmetic is float32"
+    if not inexact and not isinstance(problem, Declined):
+        laplace = Laplace(design, 1.0 / graph.square(problem.scale), exact=True, margin=0.0)
+        slope, weights = (problem.weight * problem.y)[None], problem.weight[None, None]
+        settings = laplace(replace(laplace.first_guess(), slope=slope, information=weights))
+        values = settings["values"]
+        if not len(values) or values.max() <= _WORST_CONDITION * values.min():
+            return laplace, settings, None
+        inexact = "the columns are nearly collinear"
+    precision = graph.lift(1.0)
+    if found.gaussian and not found.gaussian.scale.is_constant:
+        precision = graph.fold("mean", reshape(1.0 / graph.square(found.gaussian.scale), -1))
+    laplace = Laplace(design, precision, exact=False, margin=1e-9 if precise else 1e-4)
+    return laplace, laplace(laplace.first_guess()), inexact
+
+
+def _obstacle(target: Target, design: Design) -> str | None:
+    sites = [*design.fixed, *(strand.site for block in design.blocks for strand in block.strands)]
+    if others := [s.detail for s in sites if target.latents[s.detail].distribution != "Normal"]:
+        return f"the prior of {others[0]} is not Normal"
+    if any(block.structure for block in design.blocks):
+        return "a structure correlates the levels"
+    return "the groups are crossed" if len(nests_of(design)) > 1 else None
+
+
+def _draw_blocks(
+    laplace: Laplace, setting: Callable[[str], Node]
+) -> tuple[dict[Block, Node], list[Node], list[Node]]:
+    """Each block's strands; their coordinates; and the terms of the log Jacobian."""
+    strands, coordinates, jacobian = {}, [], []
+    gain = graph.sqrt(laplace.precision)
+    for nest in laplace.nests:
+        links = []
+        for position, block in enumerate(nest):
+            number = laplace.number(block)
+            coordinates.append(
+                graph.variable(f"effects {number}", (len(block.strands), block.width))
+            )
+            table = setting(f"table {number}")
+            if laplace.exact and laplace.design.width:
+                table = _with_reach(table, setting(f"cross {number}"), laplace, setting)
+            ancestors = tuple(later.levels[block.first_rows] for later in nest[position + 1 :])
+            links.append(Link(block.loadings * gain, table, ancestors, coordinates[-1]))
+        drawn, terms = draw_nest(links, gain)
+        jacobian += terms
+        for block, value in zip(nest, drawn, strict=True):
+            if block.structure:
+                y, t = (setting(f"{n} {laplace.number(block)}") for n in ("reflectors", "triangle"))
+                value = value - _times(_times(_times(value, y), t), y, transposed=False)
+            strands[block] = value
+    return strands, coordinates, jacobian
+
+
+def _times(rows: Node, matrix: Node, transposed: bool = True) -> Node:
+    """Rows times a matrix. One row is a vector, for which the product is much quicker."""
+    if rows.shape[0] > 1:
+        return rows @ (graph.transpose(matrix) if transposed else matrix)
+    return reshape(matrix @ reshape(rows, -1) if transposed else reshape(rows, -1) @ matrix, 1, -1)
+
+
+def _with_reach(table: Node, cross: Node, laplace: Laplace, setting: Callable[[str], Node]) -> Node:
+    """Integrate the coefficients out of an exact table, at the present scale of the rows."""
+    deviation = graph.apply("rsqrt", setting("values") + 1.0 / laplace.precision)
+    reach = graph.transpose(cross, 1, 0, 2) * reshape(deviation, -1, 1)
+    followed = graph.fold("sum", reach * reshape(deviation * setting("pull"), -1, 1), 1)
+    last = table.shape[1] - 1
+    pull = graph.pick(table, last, 1) - followed
+    parts = [graph.cut(table, 0, last, 1), reach, reshape(pull, pull.shape[0], 1, -1)]
+    return graph.concatenate(parts, 1)
+
+
+def _site_values(strands: dict[Block, Node]) -> tuple[dict[Node, Node], list[Node]]:
+    """Each site from its strands, and the coordinates of the entries that no row depends on."""
+    pieces: dict[Node, list[tuple[np.ndarray, Node]]] = {}
+    for block, drawn in strands.items():
+        for j, strand in enumerate(block.strands):
+            elements = np.arange(block.width) if block.structure else strand.elements
+            pieces.setdefault(strand.site, []).append((elements, graph.pick(drawn, j)))
+    values, unseen = {}, []
+    for site, parts in pieces.items():
+        rest = np.setdiff1d(np.arange(site.size), np.concatenate([part[0] for part in parts]))
+        if len(rest):
+            unseen.append(graph.variable(f"{site.detail} unseen", rest.shape))
+            parts.append((rest, unseen[-1]))
+        order = np.argsort(np.concatenate([elements for elements, _ in parts]))
+        joined = graph.concatenate([node for _, node in parts])
+        values[site] = reshape(graph.take(joined, order), *site.shape)
+    return values, unseen
+
+
+def _draw_coefficients(
+    laplace: Laplace, setting: Callable[[str], Node], noise: Node
+) -> tuple[Node, Node]:
+    """The coefficients given the group effects, and the log Jacobian."""
+    pull = setting("pull")
+    for block in laplace.design.blocks:
+        cross = reshape(setting(f"cross {laplace.number(block)}"), noise.size, -1)
+        pull = pull - cross @ reshape(block.effects, -1)
+    deviation = graph.apply("rsqrt", 1.0 + laplace.precision * setting("values"))
+    rotated = deviation * (deviation * laplace.precision * pull + noise)
+    return setting("vectors") @ rotated, graph.log(deviation)
+
+
+def _coefficient_priors(sites: list[Site], beta: Node) -> list[Node]:
+    """One term for all the Normal ones."""
+    normal = np.repeat([s.distribution == "Normal" for s in sites], [s.value.size for s in sites])
+    others = [site.log_density for site in sites if site.distribution != "Normal"]
+    return [normal * (-0.5 * graph.square(beta) - LOG_ROOT_TWO_PI), *others]
+
+
+def integrate(whitened: Whitened) -> Rewrite | Declined:
+    """Coordinates that are exactly standard normal, whatever the rest, need no sampling."""
+    if whitened.inexact or not whitened.effects:
+        return Declined(whitened.inexact or "there are no group effects")
+    target = whitened.target
+    zeros = {node: graph.lift(np.zeros(node.shape)) for node in whitened.effects}
+    count = sum(node.size for node in whitened.effects)
+    result = replace(
+        target,
+        terms=(*graph.substitute(target.terms, zeros), graph.lift(count * LOG_ROOT_TWO_PI)),
+        coordinates=tuple(node for node in target.coordinates if node not in zeros),
+        noise=whitened.effects,
+    )
+    if not result.coordinates and not result.latents:
+        return Declined("nothing would be left to sample")
+    return Rewrite(result, f"{count:,} Gaussian effects are integrated out and redrawn exactly")

@@ -1,0 +1,101 @@
+"""Every pass keeps the posterior: the density it samples is the program's, times the Jacobian."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from programs import BODIES, ROWS, build, data, disguised
+from scipy import stats
+
+from qvrc.backend.density import Density
+from qvrc.backend.interpreter import compute
+from qvrc.ir.passes import optimise
+from qvrc.ir.target import Curvature, Target
+from qvrc.ir.unconstrain import unconstrain
+
+EXACT = {"regroup", "gram", "whiten", "integrate"}
+FIRING = {
+    "intercepts": EXACT,
+    "slopes": EXACT,
+    "nested": EXACT,
+    "centred": EXACT,
+    "crossed": {"regroup", "gram", "whiten"},
+    "tree": {"regroup", "gram", "whiten"},
+    "range": {"regroup", "gram", "whiten"},
+    "modelled sd": {"regroup", "whiten"},
+    "binary": {"collapse", "regroup", "whiten"},
+    "location and scale": {"regroup", "whiten"},
+    "categorical": {"regroup", "whiten"},
+    "bounds": set(),
+}
+
+
+def fired(model):
+    lines = optimise(Target.of(model))[1]
+    return {line.split(":")[0] for line in lines if "declined:" not in line}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_passes_fire_whatever_the_names_and_order(name):
+    assert fired(build(BODIES[name])) == FIRING[name]
+    assert fired(build(disguised(BODIES[name]))) == FIRING[name]
+
+
+def arbitrary_settings(target, rng):
+    """From a curvature that has nothing to do with the data."""
+    if target.tuning is None:
+        return target.settings
+    count = len(target.tuning.predictors)
+    roots = rng.normal(size=(count, count, target.rows))
+    watched = [rng.uniform(0.5, 1.5, node.shape) for node in target.tuning.watched]
+    slope = rng.normal(size=(count, target.rows))
+    return target.tuning.tune(Curvature(slope, np.einsum("ijn,kjn->ikn", roots, roots), watched))
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_the_sampled_density_is_the_programs_times_the_jacobian(name):
+    model, rng = build(BODIES[name]), np.random.default_rng(2)
+    target = unconstrain(optimise(Target.of(model))[0])
+    density, settings = Density(target), arbitrary_settings(target, rng)
+    written = Target.of(model).all_terms  # NumPyro's distributions, with no kernel and no pass
+
+    def latents(point):
+        vectors = jnp.split(point, [density.layout.size])
+        return density.outputs(density.outputs.data(settings), *vectors)
+
+    def free_entries(point):
+        values = latents(point)
+        return jnp.concatenate(
+            [v[np.tril_indices(len(v), -1)] if v.ndim == 2 else v.ravel() for v in values]
+        )
+
+    @jax.jit
+    def pieces(point):
+        known = dict(zip([s.value for s in model.latents.values()], latents(point), strict=True))
+        sampled = density.log_density(
+            density.log_density.data(settings), point[: density.layout.size]
+        )
+        return (
+            sampled[0],
+            sum(map(jnp.sum, compute(written, known))),
+            jax.jacfwd(free_entries)(point),
+        )
+
+    with jax.enable_x64(True):
+        for point in rng.normal(size=(3, density.layout.size + density.noise.size)):
+            sampled, expected, jacobian = map(np.asarray, pieces(point))
+            redrawn = stats.norm.logpdf(point[density.layout.size :]).sum()
+            volume = np.linalg.slogdet(jacobian)[1]
+            assert sampled + redrawn == pytest.approx(expected + volume, rel=1e-9, abs=1e-8)
+
+
+@pytest.mark.parametrize("name", ["slopes", "nested", "crossed"])
+def test_a_gaussian_gradient_does_not_grow_with_the_rows(name):
+    def cost(copies):
+        inputs = {k: np.tile(v, copies) if len(v) == ROWS else v for k, v in data().items()}
+        inputs["x"] = np.random.default_rng(0).normal(size=ROWS * copies)
+        sizes = {"Resp": ROWS * copies, "G": 6, "H": 4, "Top": 2, "Two": 2}
+        target = optimise(Target.of(build(BODIES[name], inputs, sizes)))[0]
+        return Density(unconstrain(target)).log_density.cost
+
+    assert cost(50) == cost(2)

@@ -86,6 +86,11 @@ class Placement:
     def name(self) -> str:
         return str(self.device.platform)
 
+    @property
+    def layout(self) -> str:
+        """How the work was divided."""
+        return "1 device, threads"
+
     @contextmanager
     def active(self) -> Iterator[None]:
         """JAX's settings belong to a thread, so every thread that uses JAX enters this."""
@@ -131,13 +136,17 @@ class Placement:
         return run
 
 
+def _threaded(devices: list[Any]) -> bool:
+    return len(devices) == 1 and devices[0].platform == "cpu"
+
+
 @contextmanager
 def placement(options: FitOptions) -> Iterator[Placement]:
     devices = find_devices(options.device)
     own = next(device for device in devices if device.process_index == jax.process_index())
     chosen = default_precision(own.platform) if options.precision == "auto" else options.precision
     with ThreadPoolExecutor(cores()) as pool:
-        if len(devices) == 1 and own.platform == "cpu":
+        if _threaded(devices):
             yield Placement(own, chosen, pool)
         else:
             from qvrc.backend.mesh import MeshPlacement

@@ -50,6 +50,7 @@ def sample(
         values = chains.restore(positions)
     attributes = {
         "device": place.name,
+        "placement": place.layout,
         "precision": place.precision,
         "jax_version": jax.__version__,
     }

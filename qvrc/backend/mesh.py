@@ -37,6 +37,13 @@ def _is_rows(leaf: Any) -> bool:
 @dataclass(frozen=True)
 class MeshPlacement(Placement):
     devices: tuple[Any, ...]
+    divisions: set[str] = field(default_factory=set)  # of the programs compiled so far
+
+    @property
+    def layout(self) -> str:
+        if len(self.devices) == 1:
+            return "1 device, vectorised"
+        return f"{len(self.devices)} devices, by {'rows' if 'rows' in self.divisions else 'chains'}"
 
     @cached_property
     def mesh(self) -> Mesh:
@@ -59,6 +66,7 @@ class MeshPlacement(Placement):
 
     def compile(self, key: object, function: Program, each: Any, shared: Any) -> Program:
         by_rows = any(map(_is_rows, jax.tree.leaves(shared, _is_rows)))
+        self.divisions.add("rows" if by_rows else "chains")
         program = self._over_rows(function) if by_rows else self._over_chains(function)
 
         def placed(each: Any, shared: Any) -> tuple[Any, Any]:

@@ -102,8 +102,8 @@ def component_order(fit: Fit) -> str | None:
 
     def blur(key: str) -> float:
         arrays = _sorted_components(fit, key).values()
-        within = sum(v.var(axis=(0, 1)).mean() / (v.var() or 1.0) for v in arrays)
-        return float(within * (0.7 if key == components.order_by else 1.0))
+        within = np.prod([v.var(axis=(0, 1)).mean() / v.var() for v in arrays if v.var()])
+        return float(within * (0.25 if key == components.order_by else 1.0))
 
     return min(_sorted_components(fit, components.order_by), key=blur, default=None)
 
@@ -128,7 +128,7 @@ def add_new_draws(fit: Fit) -> None:
 
 
 def _variable(quantity: Quantity) -> str:
-    return f"new.{quantity.name}" if quantity.spread else quantity.name
+    return f"{quantity.name}.drawn" if quantity.spread else quantity.name
 
 
 def _matches(fit: Fit, name: str, span: Span | None) -> list[Estimand]:

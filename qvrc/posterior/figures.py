@@ -144,6 +144,9 @@ def predictive(fit: Fit, by: Sequence[str] = (), level: float = 0.95, seed: int 
     rows = checks.cases(fit)
     replicated = joined(checks.replicates(fit, rows, _REPLICATES, seed))
     observed = {r.name: fit.data.inputs[r.name][rows] for r in described}
+    for name in (r.name for r in described if Support[r.support].discrete):
+        observed[name] = observed[name].astype(int)
+        replicated[name] = np.minimum(replicated[name], 2**62).astype(int)
     names = {f"v{n}": response for n, response in enumerate(described)}
     tree = from_dict(
         {

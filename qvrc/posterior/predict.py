@@ -175,8 +175,10 @@ def _scene_on(
     targets: Targets,
     left_out: list[GroupTerm],
 ) -> tuple[Scene, Table]:
+    modelled = {product.per for product in fit.recipe.inputs.values() if product.per}
+    per_level = modelled if targets.of_groups else set()
     return new_rows.scene_on(
-        fit, table, inputs, left_out, targets.objects, request.sampling_variance, request.seed
+        fit, table, inputs, left_out, per_level, request.sampling_variance, request.seed
     )
 
 
@@ -187,7 +189,8 @@ def _draws(
     scene = replay.afresh(scene, recipe, request.seed)
     scene = scene.without(name for term in left_out for name in term.latents)
     if not request.sampling_variance:
-        scene = scene.without(replay.sampling_latents(recipe)).filled({recipe.variance: 0})
+        scene = scene.without(replay.sampling_latents(recipe))
+        scene = scene.filled(dict.fromkeys(replay.sampling_variances(recipe), 0))
     for rows, found in scene.by_rows(targets.compute, request.seed, len(targets)):
         yield rows, np.moveaxis(found["targets"], 0, -1)
 
@@ -217,20 +220,21 @@ def _tidy(
 
 
 def _explain_variance(fit: Fit, request: Request, targets: Targets) -> None:
-    if request.sampling_variance and not fit.recipe.variance:
-        raise OptionError("this model has no known sampling variances")
+    if not replay.sampling_variances(fit.recipe):
+        if request.sampling_variance:
+            raise OptionError("this model has no known sampling variances")
+        return
     if request.sampling_variance:
         notes.info("these are observed effects: they include sampling variance")
-    elif fit.recipe.variance and targets.simulated:
+    elif targets.simulated:
         notes.info(
             "these are true effects: they include heterogeneity but not sampling variance "
             "(--sampling-variance adds it)"
         )
-    elif fit.recipe.variance and not request.parameters:
+    elif not request.parameters:
         notes.info("these are mean effects, without residual heterogeneity or sampling variance")
-    if fit.recipe.variance and targets.simulated:
-        said = "included" if request.sampling_variance else "excluded"
-        targets.columns["sampling_variance"] = np.full(len(targets), said, object)
+    said = "included" if request.sampling_variance else "excluded"
+    targets.columns["sampling_variance"] = np.full(len(targets), said, object)
 
 
 def _explanatory(fit: Fit) -> list[str]:

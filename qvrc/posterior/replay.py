@@ -176,6 +176,12 @@ def sampling_latents(recipe: Recipe) -> list[str]:
     return [name for s in sampling_errors(recipe) for name in s.stored["fields"].values()]
 
 
+def sampling_variances(recipe: Recipe) -> list[str]:
+    """The inputs that hold known variances: a column's, or a matrix's uncorrelated part."""
+    parts = [s.stored["arrays"]["independent"] for s in sampling_errors(recipe)]
+    return [*filter(None, [recipe.variance]), *parts]
+
+
 def afresh(scene: Scene, recipe: Recipe, seed: int) -> Scene:
     """The law of a new observation in each row: no weights, no mask and new sampling errors."""
     rng = np.random.default_rng([seed, 1])

@@ -71,12 +71,12 @@ def groups(fit: Fit) -> dict[str, Group]:
     """A fit as NetCDF groups."""
     data = fit.data
     layout = {"sizes": data.sizes, "supplied": data.supplied, "recipe": fit.recipe_lines}
-    root = {"qvrc_format": FORMAT, "program": fit.qvr_source, "layout": json.dumps(layout)}
+    root = {"qvrc_format": FORMAT, "program": fit.qvr_source, "qvrc_layout": json.dumps(layout)}
     about = {key: _attribute(value) for key, value in fit.attributes.items() if value is not None}
     about |= {"inference_library": "qvrc", "approximate": int(fit.approximate)}
     constants = {name: v for name, v in data.inputs.items() if name not in data.observed}
     return {
-        "/": Group(attributes=root | about),
+        "/": Group(attributes=about | root),
         "posterior": _group(fit, fit.values, _SAMPLES, about),
         "sample_stats": Group(
             {name: Variable(_SAMPLES, values) for name, values in fit.stats.items()},
@@ -177,7 +177,7 @@ def _matrix_group(matrices: Matrices) -> Group:
 
 
 def _fields(attributes: dict[str, Any], found: Mapping[str, Group]) -> dict[str, Any]:
-    layout = json.loads(attributes.pop("layout"))
+    layout = json.loads(attributes.pop("qvrc_layout"))
     if not all(key in attributes for key in _SETTINGS) or not found["posterior"].variables:
         raise ValueError("a part is missing")
     axes = {}

@@ -29,8 +29,7 @@ class _Target:
     name: str
     labels: tuple[str, ...] = ("",)
     observed: bool = False
-    object: str | None = None  # the group, if it has one value for each level
-    index: str | None = None
+    of_groups: bool = False  # as sd(g) is, though it has a value in each row
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,8 @@ class Targets:
         return len(self.columns["quantity"])
 
     @property
-    def objects(self) -> list[str]:
-        return [target.object for target in self.members if target.object]
+    def of_groups(self) -> bool:
+        return any(target.of_groups for target in self.members)
 
     def compute(self, scene: Scene, seed: int) -> Arrays:
         """All of them, as (draw, row, value)."""
@@ -56,9 +55,7 @@ class Targets:
         for target in self.members:
             width = len(target.labels)
             values = found[target.name] if target.name in found else _chances(scene, target)
-            if target.index:
-                values = values[:, scene.inputs[target.index]]
-            elif self.simulated and width > 1:
+            if self.simulated and width > 1:
                 values = values[..., None] == np.arange(width)
             shaped = np.reshape(values, (scene.n_draws, -1, width))
             parts.append(np.broadcast_to(shaped, (scene.n_draws, scene.n_rows, width)))
@@ -126,8 +123,7 @@ def _parameter(fit: Fit, name: str, on_link_scale: bool) -> _Target:
         hint = did_you_mean(name, known) or f"it has {listing(known or model.values)}"
         raise QvrcError(f"the model has no {what} '{name}'", hint=hint)
     axes, shape = model.axes(value), model.values[value].shape
-    grouping = recipe.groupings.get(axes[0]) if axes else None
-    if grouping or axes[:1] == (Scene.of(fit).rows,):
+    if per_row := axes[:1] == (Scene.of(fit).rows,):
         axes, shape = axes[1:], shape[1:]
     elif shape not in ((), (1,)):
         raise QvrcError(f"'{name}' has no value for each row", hint="see `qvrc summary`")
@@ -136,9 +132,7 @@ def _parameter(fit: Fit, name: str, on_link_scale: bool) -> _Target:
     labels: tuple[str, ...] = ("",)
     if shape and (shape != (1,) or fit.axis_labels(axes[0], 1)):
         labels = fit.axis_labels(axes[0], shape[0]) or tuple(map(str, range(shape[0])))
-    if grouping:
-        return _Target(name, value, labels, object=model.axes(value)[0], index=grouping.index)
-    return _Target(name, value, labels)
+    return _Target(name, value, labels, of_groups=per_row and name not in recipe.predictors)
 
 
 def _chances(scene: Scene, target: _Target) -> np.ndarray:

@@ -19,6 +19,7 @@ from qvrc.options import FitOptions
 
 Progress = Callable[[int, int], None]
 _SECONDS_PER_CALL = 0.8  # between reports of progress, and chances to interrupt
+_LEAPFROG_COST = 1000
 _RECORD_ENTRIES = 500_000
 
 
@@ -68,8 +69,8 @@ class Chains:
         shape = (options.method, options.max_tree_depth, self._capacity)
         pool = ThreadPoolExecutor(3)
 
-        def start(key: object, function: Program, each: Any, shared: Any) -> Program:
-            future = pool.submit(self.place.compile, key, function, each, shared)
+        def start(key: object, function: Program, each: Any, shared: Any, work: float) -> Program:
+            future = pool.submit(self.place.compile, key, function, each, shared, work)
             return lambda each, shared: future.result()(each, shared)
 
         def restore(vectors: Any, data: Any) -> Any:
@@ -77,15 +78,20 @@ class Chains:
 
         program = chain_program(density.log_density, *shape)
         key = ("chain", density.log_density.key, shape)
-        self._advance = start(key, program, self.state, self._run(0, 1, 0.0))
+        work = 1e5 * (density.log_density.cost + _LEAPFROG_COST)
+        self._advance = start(key, program, self.state, self._run(0, 1, 0.0), work)
         if density.target.tuning:
             key = ("curvature", density.probe.key, len(density.target.tuning.predictors))
             data = self._data(density.probe)
-            self._curvature = start(key, density.curvature, self.state.position, data)
+            self._curvature = start(
+                key, density.curvature, self.state.position, data, 200 * density.probe.cost
+            )
         sizes = density.layout.size, density.noise.size
         vectors = tuple(np.zeros((count, self._capacity, size)) for size in sizes)
         key = ("restore", density.outputs.key, 0)
-        self._restore = start(key, restore, vectors, self._data(density.outputs))
+        self._restore = start(
+            key, restore, vectors, self._data(density.outputs), 4e3 * density.outputs.cost
+        )
         pool.shutdown(wait=False)
 
     def _run(self, count: int, max_depth: int, target_accept: float) -> Run:

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from qvrc.options import FitOptions
 # Takes a tree of arrays whose first axis is the chain, and a tree that all chains share.
 Program = Callable[[Any, Any], Any]
 
+_SLIGHT_WORK, _HEAVY_WORK = 5e7, 2e9
 _COARSEST = 0.25  # reached at about four million
 _INSTALL = {
     "gpu": 'for an NVIDIA card, install qvrc\'s cuda extra or run: pip install "jax[cuda12]"',
@@ -113,15 +115,20 @@ class Placement:
         """The first process's value of a number that depends on timing."""
         return number
 
-    def compile(self, key: object, function: Program, each: Any, shared: Any) -> Program:
-        """`function` is written for one chain; `key` says all that decides what it computes."""
+    def compile(
+        self, key: object, function: Program, each: Any, shared: Any, work: float = inf
+    ) -> Program:
+        """`function` is written for one chain; `key` says all that decides what it computes.
+
+        `work` is roughly how many additions all its runs will take.
+        """
         with self.active():
             example = (jax.tree.map(lambda leaf: leaf[0], each), shared)
             types = [str(jax.typeof(leaf)) for leaf in jax.tree.leaves(example)]
             key = (key, types, self.precision, self.name, self.device.device_kind)
             compiled = cache.load(key, [self.device])
             if compiled is None:
-                compiled = jax.jit(function).lower(*example).compile()
+                compiled = _compiled(jax.jit(function).lower(*example), work)
                 cache.store(key, compiled)
 
         def run(each: Any, shared: Any) -> Any:
@@ -134,6 +141,17 @@ class Placement:
             return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
 
         return run
+
+
+def _compiled(lowered: Any, work: float) -> Any:
+    """Light work is not worth the time that XLA takes over its best code."""
+    if work < _HEAVY_WORK:
+        level = int(work > _SLIGHT_WORK)
+        with suppress(jax.errors.JaxRuntimeError):  # these options come and go with XLA's releases
+            return lowered.compile(
+                {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": level}
+            )
+    return lowered.compile()
 
 
 def _threaded(devices: list[Any]) -> bool:

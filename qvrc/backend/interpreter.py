@@ -1,6 +1,7 @@
 """The graph's operations in JAX. Every density, prediction and sampler runs through this table."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import jax
@@ -14,12 +15,19 @@ from qvrc.ir.graph import Node
 
 @jax.custom_jvp
 def _softplus(x: Any) -> Any:
-    return jnp.maximum(x, 0.0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+    """log(1 + e) = 2 atanh(e / (2 + e)), by its series: XLA does not vectorise a float64 log."""
+    small = jnp.exp(-jnp.abs(x))
+    ratio = small / (2.0 + small)
+    square = ratio * ratio
+    series = reduce(lambda total, odd: total * square + 2.0 / odd, range(31, 0, -2), 2.0 / 33)
+    return jnp.maximum(x, 0.0) + ratio * series
 
 
 @_softplus.defjvp
 def _softplus_slope(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
-    return _softplus(primals[0]), jax.nn.sigmoid(primals[0]) * tangents[0]
+    (x,), (change,) = primals, tangents
+    small = jnp.exp(-jnp.abs(x))
+    return _softplus(x), jnp.where(x >= 0, 1.0, small) / (1.0 + small) * change
 
 
 def _density(value: Any, *rest: Any) -> Any:

@@ -6,6 +6,7 @@ divide its rows instead, and every chain runs on all of them.
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 from typing import Any
 
 import jax
@@ -64,7 +65,9 @@ class MeshPlacement(Placement):
         with self.active():
             return jax.tree.map(place, arrays)
 
-    def compile(self, key: object, function: Program, each: Any, shared: Any) -> Program:
+    def compile(
+        self, key: object, function: Program, each: Any, shared: Any, work: float = inf
+    ) -> Program:
         by_rows = any(map(_is_rows, jax.tree.leaves(shared, _is_rows)))
         self.divisions.add("rows" if by_rows else "chains")
         program = self._over_rows(function) if by_rows else self._over_chains(function)

@@ -91,6 +91,8 @@ def chain_program(
     def advance(chain: Chain, run: Run) -> tuple[Chain, Any, Any, Any]:
         from numpyro.infer import hmc_util
 
+        from qvrc.backend.splitmix import SPLITMIX
+
         def potential(position: Any) -> Any:
             head, tail = jnp.split(position * run.scale, [len(run.factor)])
             return -log_density(run.data, jnp.concatenate([run.factor @ head, tail]))[0]
@@ -99,9 +101,13 @@ def chain_program(
         _, average = hmc_util.dual_averaging()
         transition = _nuts if method == "nuts" else _hmc  # SVI only evaluates starting points
 
+        generator = SPLITMIX if jax.config.jax_enable_x64 else None
+
         def iterate(number: Any, carried: Any) -> Any:
             chain, *records = carried
-            key = jax.random.fold_in(jax.random.wrap_key_data(chain.seed), run.first + number)
+            key = jax.random.fold_in(
+                jax.random.wrap_key_data(chain.seed, impl=generator), run.first + number
+            )
             momentum_key, key = jax.random.split(key)
             momentum = jax.random.normal(momentum_key, chain.position.shape)
             start = hmc_util.IntegratorState(chain.position, momentum, *chain[1:3])

@@ -1,9 +1,8 @@
 """The benchmark's models, in sets."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 
-from bench import simulated
+from bench import simulated, structured
 from bench.case import Case
 
 _INDEPENDENT = "Bambi cannot correlate group effects, so it fits them as independent"
@@ -27,6 +26,13 @@ def _alike(name: str, spec: str, family: str = "gaussian", r: str = "arm", **res
 
 
 _MILLION = "y ~ x1 + x2 + x3 + (1 | g)"
+_Q4, *_UNMATCHED = structured.CASES
+_Q4 = replace(
+    _Q4,
+    stan="""brm(bf(y1 ~ x + (1 | p | gr(species, cov = A)), sigma ~ (1 | p | gr(species, cov = A)))
+        + bf(y2 ~ x + (1 | p | gr(species, cov = A)), sigma ~ (1 | p | gr(species, cov = A)))
+        + set_rescor(TRUE), data2 = list(A = tree_correlation()))""",
+)
 _MAIN = (
     _alike("kidiq", "kid_score ~ mom_hs + mom_iq"),
     _alike("sleepstudy", "Reaction ~ Days + (Days | Subject)", note=_INDEPENDENT),
@@ -69,6 +75,7 @@ _MAIN = (
             brm(yi | se(sqrt(vi), sigma = TRUE) ~ 1 + (1 | study) + (1 | species)
                 + (1 | gr(tip, cov = A)), data2 = list(A = tree_correlation()))""",
     ),
+    _Q4,
     _alike(
         "crossed-slopes",
         "y ~ prime * load + (prime * load | subject) + (prime * load | item)",
@@ -105,9 +112,5 @@ _FURTHER = (
     ),
 )
 
-_STRUCTURED = (
-    __import__("bench.structured").structured.CASES if find_spec("bench.structured") else ()
-)
-
-SETS = {"main": _MAIN, "structured": _STRUCTURED, "further": _FURTHER}
+SETS = {"main": _MAIN, "structured": (_Q4, *_UNMATCHED), "further": _FURTHER}
 CASES = {case.name: case for cases in SETS.values() for case in cases}

@@ -43,8 +43,9 @@ def sample(
             target, explanation = optimise(target, precise=place.precision == "float64")
         chains = _start_chains(model, target, options, place, progress)
         facts: dict[str, Any] = {}
+        stats: dict[str, np.ndarray] = {}
         if options.method == "svi":
-            (positions, facts), stats = approximate(chains, training, progress), {}
+            positions, facts = approximate(chains, training, progress)
         else:
             positions, stats = _run_chains(chains)
         values = chains.restore(positions)

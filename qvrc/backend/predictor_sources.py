@@ -60,7 +60,9 @@ class FunctionSource(Source):
 
         def filled(weights: list[Any]) -> Any:
             replaced = dict(zip(places, weights, strict=True))
-            return structure.unflatten([replaced.get(*pair) for pair in enumerate(leaves)])
+            return jax.tree.unflatten(
+                structure, [replaced.get(*pair) for pair in enumerate(leaves)]
+            )
 
         def forward(weights: list[Any], data: Any, _: Any) -> Any:
             return self(filled(list(map(jnp.asarray, weights))), data)

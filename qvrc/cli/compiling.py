@@ -45,12 +45,12 @@ def priors(model: str, data: str | None, form: str, **options: Any) -> None:
 
     The names are those that --prior takes. MODEL is a .qvr file, -, or a formula.
     """
-    from qvrc.posterior.render import render, to_frame
+    from qvrc.posterior.render import encode, to_frame
 
     shared.check_stdin(model, data, *shared.named_files(options))
     rows = api.priors(model, data, **options)
     columns = {key: [getattr(row, key) for row in rows] for key in ("name", "meaning", "prior")}
-    shared.write_result(render(to_frame(columns), form))
+    shared.write_result(encode(to_frame(columns), form).decode())
 
 
 @click.command(epilog=example("qvrc inputs model.qvr --data data.csv -o inputs.npz"))
@@ -101,7 +101,7 @@ def schema(
     missing: str | None,
     encoding: str | None,
     output: str | None,
-    **roles: dict[str, str],
+    **roles: Any,
 ) -> None:
     """Declare QVR objects from a table.
 

@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 
 export UV_SYSTEM_CERTS ?= 1
 
-.PHONY: demo install test lint golden bench calibrate lock
+.PHONY: demo install test lint golden bench bench-devices calibrate lock
 .DELETE_ON_ERROR:
 
 demo: $(INSTALLED)
@@ -32,6 +32,9 @@ bench calibrate: export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m bench.run $(ARGS)
+
+bench-devices: $(INSTALLED)
+	$(BIN)/python -m bench.devices $(ARGS)
 
 calibrate: $(INSTALLED)
 	$(BIN)/python -m bench.calibrate $(ARGS)

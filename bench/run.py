@@ -107,7 +107,7 @@ class _Plan:
         return found["outcome"]
 
 
-def _listed(flag: str, default: str, kind: click.ParamType, text: str) -> Any:
+def listed(flag: str, default: str, kind: click.ParamType, text: str) -> Any:
     def split(context: click.Context, option: click.Parameter, given: str) -> list[Any]:
         return [kind.convert(word, option, context) for word in given.split(",")]
 
@@ -115,10 +115,10 @@ def _listed(flag: str, default: str, kind: click.ParamType, text: str) -> Any:
 
 
 @click.command(context_settings={"show_default": True}, help=__doc__)
-@_listed("--models", "main", click.Choice([*SETS, *CASES]), f"Models, or sets: {', '.join(SETS)}.")
-@_listed("--tools", ",".join(TOOLS), click.Choice(list(TOOLS)), "plain is qvrc --no-optimize.")
-@_listed("--seeds", "1,2,3", click.INT, "One run of each kind for each.")
-@_listed("--runs", ",".join(RUNS), click.Choice(RUNS), "repeat alone needs only one first run.")
+@listed("--models", "main", click.Choice([*SETS, *CASES]), f"Models, or sets: {', '.join(SETS)}.")
+@listed("--tools", ",".join(TOOLS), click.Choice(list(TOOLS)), "plain is qvrc --no-optimize.")
+@listed("--seeds", "1,2,3", click.INT, "One run of each kind for each.")
+@listed("--runs", ",".join(RUNS), click.Choice(RUNS), "repeat alone needs only one first run.")
 @click.option("--cap", default=900.0, help="Seconds after which a run is ended.")
 @click.option("--size", type=(int, int, int), default=(4, 1000, 1000), help="Chains warm-up draws.")
 @click.option("--again", is_flag=True, help="Redo runs that are in the results; the newest count.")

@@ -85,7 +85,7 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.1f}" if value >= 1 else f"{value:.2g}"
 
 
-def _markdown(header: list[str], lines: list[list[str]]) -> str:
+def markdown(header: list[str], lines: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])
 
 
@@ -101,7 +101,7 @@ def _rates(rows: list[Row], models: list[str], run: str) -> str:
         mean = f"{geometric_mean(ratios):.1f}x"
         lines.append([f"Geometric mean of {len(ratios)}", *[""] * len(TOOLS), mean])
     header = ["Model", *(tool.title for tool in TOOLS.values()), "Ratio"]
-    return f"Least bulk ESS per second, {run} runs:\n\n{_markdown(header, lines)}"
+    return f"Least bulk ESS per second, {run} runs:\n\n{markdown(header, lines)}"
 
 
 def _details(rows: list[Row], models: list[str]) -> str:
@@ -119,7 +119,7 @@ def _details(rows: list[Row], models: list[str]) -> str:
                 worst = [f"{rhat:.3f}", str(divergences)]
                 lines.append([model, tool.title, str(len(runs)), *times, *medians, *worst])
     header = "Model,Tool,Seeds,First (s),Repeat (s),Bulk ESS,Tail ESS,Peak MB,Worst R-hat"
-    return _markdown([*header.split(","), "Most divergences"], lines)
+    return markdown([*header.split(","), "Most divergences"], lines)
 
 
 def report(rows: list[Row], detail: bool) -> str:

@@ -171,7 +171,8 @@ class Context:
             return whole, [whole]
 
         def strand(slot: Slot) -> Name:
-            entries = draft.each("j", over, lambda j: whole.at(j * width + slot.index[0]))
+            at = slot.index[0]
+            entries = draft.each("j", over, lambda j: whole.at(j * width + at if at else j * width))
             return draft.let(f"{whole.name}_{slot.word}", entries)
 
         return whole, list(map(strand, predictor.slots))

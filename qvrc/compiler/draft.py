@@ -180,6 +180,9 @@ class Draft:
         binder = self.binder(letter)
         return tree.Factor((tree.Binder(binder.name, over),), body(binder))
 
+    def repeated(self, over: str, value: Expr) -> Expr:
+        return self.each("j", over, lambda j: value)
+
     def listed(self, over: str, values: Iterable[Expr | float]) -> Expr:
         """An array from its entries."""
         binder = tree.Binder(self.binder("c").name, over)

@@ -1,5 +1,6 @@
 """Group effects: standard normal latents, given a structure, correlated, scaled and gathered."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
@@ -42,35 +43,19 @@ def add_groups(context: Context) -> None:
     """Terms with one label, and markers that match across formulas, share a covariance matrix."""
     blocks: dict[object, list[_Member]] = {}
     for name, predictor in context.predictors.items():
-        seen: set[object] = set()
+        seen: Counter[object] = Counter()
         for group in predictor.formula.terms.groups:
             key: tuple[object, ...] = (group.marker, frozenset(group.factor))
-            members = list(_members(context, predictor, group))
-            for member in members:
-                _check_distinct(member, (*key, _argument_texts(group), member.column.label), seen)
             if group.label:
                 key += (group.label,)
             else:
                 shared = group.marker and group.correlated and name in MEANS_AND_SCALES
-                key += (group.effects, _argument_texts(group) if not shared else None)
-                key += () if shared else (name,)
-                if any(other.predictor is predictor for other in blocks.get(key, ())):
-                    key += (len(blocks),)
-            blocks.setdefault(key, []).extend(members)
+                key += (group.effects, None if shared else name)
+                seen[key] += 1
+                key += (seen[key],)
+            blocks.setdefault(key, []).extend(_members(context, predictor, group))
     for members in filter(None, blocks.values()):
         _Block(context, members).add()
-
-
-def _argument_texts(group: Group) -> tuple[str, ...]:
-    return tuple(sorted(f"{name}={value}" for name, value in group.arguments.items()))
-
-
-def _check_distinct(member: _Member, key: object, seen: set[object]) -> None:
-    if key in seen:
-        message = f"{member.column.label} already varies by {':'.join(member.group.variables)}"
-        hint = "remove it from one of the terms; (0 + x | g) has no intercept"
-        raise SourceError(message, span=member.group.node.span, hint=hint)
-    seen.add(key)
 
 
 def _members(context: Context, predictor: Predictor, group: Group) -> Iterator[_Member]:
@@ -132,6 +117,7 @@ class _Block:
         self.draft.heading(f"Group effects {', '.join(terms)}")
         if self.group.marker:
             self._find_field(self.group.marker)
+        self._relabel_repeats()
         scales = list(map(self._scale, self.members))
         if self.centred:
             self._add_centred(scales)
@@ -185,6 +171,25 @@ class _Block:
             return False
         codes, _ = context.frame.cells(self.grouping.variables)
         return bool(np.bincount(context.frame.of_counted(codes)).max() == 1)
+
+    def _relabel_repeats(self) -> None:
+        """An effect that an earlier term also has is reported under `g.1`, as lme4 does."""
+        own = [(m.predictor.slots[0].label, m.column.label) for m in self.members]
+        if len(set(own)) < len(own):
+            message = f"the terms labelled '{self.group.label}' have an effect twice"
+            raise SourceError(message, span=self.members[-1].group.node.span, hint="remove one")
+        stem, count = self.label, 0
+        while repeated := [
+            effect.term
+            for earlier in self.draft.groups
+            for effect in earlier.effects
+            if earlier.label == self.label and (effect.parameter, effect.term) in own
+        ]:
+            count += 1
+            self.label = f"{stem}.{count}"
+            if not self.group.marker:
+                message = "%s varies by %s in two terms; (0 + x | g) would have no intercept"
+                notes.warning(message, repeated[0], stem)
 
     def _find_field(self, marker: str) -> None:
         groups = [member.group for member in self.members]
@@ -298,7 +303,9 @@ class _Block:
             given: dict[str, Expr] = {"scale": scale}
             if factor and at:
                 loc = draft.let(f"{name}_loc", scale * self._mixed(factor, at, standards, name))
-                given = {"loc": loc, "scale": draft.let(f"{name}_sd", scale * factor.at(at, at))}
+                # quivers cannot pair a vector with a scalar here, so the SD is repeated.
+                sd = draft.repeated(self.over, scale * factor.at(at, at))
+                given = {"loc": loc, "scale": draft.let(f"{name}_sd", sd)}
             prior = distribution("Normal", **({"loc": 0.0} | given))
             meaning = f"effects of {member.column.label} | {self.label} on {slot.label}"
             effect = draft.sample(name, prior, objects=[self.over], meaning=meaning)

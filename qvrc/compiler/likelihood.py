@@ -60,9 +60,19 @@ def _pilot(context: Context) -> pilot.Pilot:
 
 
 def add_predictor_sums(context: Context) -> None:
-    for name, predictor in context.predictors.items():
-        if not predictor.formula.target:
-            _add_sum(context, name, predictor)
+    predictors = {name: p for name, p in context.predictors.items() if not p.formula.target}
+    for name in [name for name, p in predictors.items() if _needs_anchor(context, p)]:
+        _add_sum(context, name, marked := predictors.pop(name))
+        predictors["mu"].slots[0].add(0.0 * lift(marked.slots[0].name or 0.0))
+        context.draft.heading("The term times 0 tells quivers' checker that its data are arrays.")
+    for name, predictor in predictors.items():
+        _add_sum(context, name, predictor)
+
+
+def _needs_anchor(context: Context, predictor: Predictor) -> bool:
+    """quivers takes data that reaches only a score for a scalar, which a marker cannot index."""
+    marked = any(group.marker for group in predictor.formula.terms.groups)
+    return marked and bool(context.family.correction) and not predictor.formula.outcome
 
 
 def _add_sum(context: Context, name: str, predictor: Predictor) -> None:

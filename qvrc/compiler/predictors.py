@@ -1,6 +1,7 @@
 """The population-level part of a linear predictor: coefficients, their priors, and offsets."""
 
 import math
+import re
 
 import numpy as np
 from msgspec import structs
@@ -150,12 +151,12 @@ def _add_columns(context: Context, predictor: Predictor) -> None:
     draft, coefficients = context.draft, []
     for column, size in _identified(context, predictor.design):
         words = ("beta", *column.words) if column.parts else ("intercept",)
-        plain = not column.parts or identifier(*column.words) == column.label
+        plain = not column.parts or re.fullmatch(r"[A-Za-z0-9_.:]{1,40}", column.label)
         remarks = [] if plain else [column.label]
         if predictor.centre and column in predictor.design.constant:
             remarks.append("centred to suit the response")
         if size.collinear:
-            remarks.append("wider, as the other columns explain most of this one")
+            remarks.append("wider, as it is nearly collinear")
         prior = _prior(predictor, column, size.prior_scale(predictor.unit))
         name, note = identifier(predictor.word, *words), "; ".join(remarks)
         coefficients.append(

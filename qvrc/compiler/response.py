@@ -12,8 +12,8 @@ from qvrc.compiler.groups import marker_field
 from qvrc.compiler.outcome import Outcome
 from qvrc.compiler.spec import Spec
 from qvrc.data import binding_vectors as vectors
-from qvrc.data.binding_frame import Frame
-from qvrc.data.language import Application, Constant, Node, Symbol
+from qvrc.data.binding_frame import Frame, columns_of
+from qvrc.data.language import Application, Constant, Node, Symbol, quote_name
 from qvrc.data.recipe import Part, Product, Response
 from qvrc.data.table import Table
 from qvrc.data.transforms.evaluate import match_arguments
@@ -133,7 +133,8 @@ def _categories(frame: Frame, family: Family, variable: str) -> tuple[str, ...]:
         levels = ", ".join(str(Constant(label)) for label in labels[:3]) + ", ..." * (
             len(labels) > 3
         )
-        hint = f"list them from low to high, as in ordered(y, levels = c({levels}))"
+        column = quote_name(columns_of([frame.nodes[variable]], frame.table)[0])
+        hint = f"list them from low to high, as in ordered({column}, levels = c({levels}))"
         raise frame.error(variable, message, hint)
     if unseen := [label for label in frame.categories(variable).labels if label not in labels]:
         notes.info("no row of %s is %s, which is left out", variable, listing(map(repr, unseen)))

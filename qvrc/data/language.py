@@ -11,7 +11,7 @@ from qvrc.qvr.tree import Located
 
 NAME_PATTERN = r"(?:[^\W\d]|\.(?!\d))[\w.\u0300-\u036f\u0900-\u0dff]*"
 LOGICALS = {"TRUE": True, "FALSE": False}
-_TIGHT = frozenset({":", "/", "^"})
+_TIGHT = frozenset({":", "/", "^", "%%", "%/%"})
 
 
 @dataclass(frozen=True)

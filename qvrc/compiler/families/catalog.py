@@ -43,7 +43,11 @@ def _negative_binomial(mu: Expr, disp: Expr, **others: Expr) -> Distribution:
 
 def _log_zero(mu: Expr, disp: Expr) -> Expr:
     """The log of a negative binomial's mass at zero."""
-    return -disp * call("log1p", mu / disp)
+    return -_minus_log_zero(mu, disp)
+
+
+def _minus_log_zero(mu: Expr, disp: Expr) -> Expr:
+    return disp * call("log1p", mu / disp)
 
 
 def _nonzero(log_zero: Expr) -> Expr:
@@ -51,12 +55,12 @@ def _nonzero(log_zero: Expr) -> Expr:
 
 
 def _inflation(y: Expr, mu: Expr, disp: Expr, zi: Expr) -> Expr:
-    odds = call("log", zi) - call("log1p", -zi) - _log_zero(mu, disp)
+    odds = call("log", zi) - call("log1p", -zi) + _minus_log_zero(mu, disp)
     return call("log1p", -zi) + (1.0 - call("sign", y)) * call("softplus", odds)
 
 
 def _hurdle(y: Expr, mu: Expr, disp: Expr, hu: Expr) -> Expr:
-    at_zero = call("log", hu) - _log_zero(mu, disp)
+    at_zero = call("log", hu) + _minus_log_zero(mu, disp)
     above = call("log1p", -hu) - call("log", _nonzero(_log_zero(mu, disp)))
     return (1.0 - call("sign", y)) * at_zero + call("sign", y) * above
 

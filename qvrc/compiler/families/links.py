@@ -23,26 +23,8 @@ class Link:
     identities: Callable[[Expr, Expr], dict[Expr, Expr]] = lambda parameter, predictor: {}
 
 
-def _probability(
-    name: str,
-    inverse: Callable[[Expr], Expr],
-    forward: Callable[[float], float],
-    logs: Callable[[Expr], tuple[Expr, Expr]],
-) -> Link:
-    """`logs` gives the logs of the probability and of its complement."""
-
-    def identities(p: Expr, eta: Expr) -> dict[Expr, Expr]:
-        return dict(zip((call("log", p), call("log1p", -p)), logs(eta), strict=True))
-
-    return Link(name, inverse, forward, (0.0, 1.0), identities)
-
-
 def _normal_tail(x: Expr) -> Expr:
     return 0.5 * call("erfc", x / call("sqrt", 2.0))
-
-
-def _cloglog(eta: Expr) -> Expr:
-    return -call("expm1", -call("exp", eta))
 
 
 IDENTITY = Link("identity", lambda eta: eta, float)
@@ -53,23 +35,30 @@ LOG = Link(
     (0.0, math.inf),
     lambda value, eta: {call("log", value): eta},
 )
-LOGIT = _probability(
+LOGIT = Link(
     "logit",
     lambda eta: call("sigmoid", eta),
     lambda p: math.log(p / (1 - p)),
-    lambda eta: (call("logsigmoid", eta), call("logsigmoid", -eta)),
+    (0.0, 1.0),
+    lambda p, eta: {
+        call("log", p): call("logsigmoid", eta),
+        call("log1p", -p): call("logsigmoid", -eta),
+        call("log", p) - call("log1p", -p): eta,
+    },
 )
-PROBIT = _probability(
+PROBIT = Link(
     "probit",
     lambda eta: _normal_tail(-eta),
     NormalDist().inv_cdf,
-    lambda eta: (call("log", _normal_tail(-eta)), call("log", _normal_tail(eta))),
+    (0.0, 1.0),
+    lambda p, eta: {call("log1p", -p): call("log", _normal_tail(eta))},
 )
-CLOGLOG = _probability(
+CLOGLOG = Link(
     "cloglog",
-    _cloglog,
+    lambda eta: -call("expm1", -call("exp", eta)),
     lambda p: math.log(-math.log1p(-p)),
-    lambda eta: (call("log", _cloglog(eta)), -call("exp", eta)),
+    (0.0, 1.0),
+    lambda p, eta: {call("log1p", -p): -call("exp", eta)},
 )
 TANH = Link(
     "tanh",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 from qvrc.compiler.draft import POSITIVE, ROWS
@@ -27,10 +26,10 @@ def mean(mu: Expr, weights: Expr, offsets: Expr, **others: Expr) -> Expr:
 def _helmert(free: Name, size: int) -> list[Expr]:
     """`size` values that sum to zero, from one fewer, through an orthonormal basis."""
     values = []
-    for component in range(size):
-        terms = [free.at(k) / math.sqrt((k + 1) * (k + 2)) for k in range(component, size - 1)]
-        if component:
-            terms.insert(0, -free.at(component - 1) * math.sqrt(component / (component + 1)))
+    for at in range(size):
+        terms = [free.at(k) / call("sqrt", (k + 1.0) * (k + 2)) for k in range(at, size - 1)]
+        if at:
+            terms.insert(0, -float(at) * free.at(at - 1) / call("sqrt", at * (at + 1.0)))
         values.append(sum(terms[1:], terms[0]))
     return values
 

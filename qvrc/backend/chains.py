@@ -20,6 +20,7 @@ from qvrc.options import FitOptions
 Progress = Callable[[int, int], None]
 _SECONDS_PER_CALL = 0.8  # between reports of progress, and chances to interrupt
 _LEAPFROG_COST = 1000
+_MOST_STRETCHED = 40
 _RECORD_ENTRIES = 500_000
 
 
@@ -32,6 +33,15 @@ class Segment:
     stats: dict[str, np.ndarray]
 
 
+def _rank(density: Density) -> int:
+    """How many directions the metric may stretch: none where the passes left nothing entangled."""
+    layout, tuning = density.layout, density.target.tuning
+    settled = layout.mask(tuning.coordinates if tuning and tuning.complete else ())
+    if settled[layout.dense :].all():
+        return 0
+    return min(_MOST_STRETCHED, layout.size // 8, max(density.log_density.cost // layout.size, 8))
+
+
 class Chains:
     def __init__(
         self, density: Density, options: FitOptions, place: Placement, progress: Progress | None
@@ -39,7 +49,7 @@ class Chains:
         self.density, self.options, self.place, self.progress = density, options, place, progress
         self.rng = np.random.default_rng(options.seed)
         count, size = options.num_chains, density.layout.size
-        self.metric = Metric.unit(density.layout.dense, size)
+        self.metric = Metric.unit(density.layout.dense, size, _rank(density))
         seeds = self.rng.integers(2**32, size=(count, 2), dtype=np.uint32)
         origin = np.zeros((count, size))
         self.state = Chain(origin, np.zeros(count), origin, np.zeros((count, 5)), seeds)
@@ -96,9 +106,8 @@ class Chains:
 
     def _run(self, count: int, max_depth: int, target_accept: float) -> Run:
         numbers = np.int32(self._transitions), np.int32(count), np.int32(max_depth)
-        metric = self.metric.factor, self.metric.scale
         return Run(
-            *numbers, np.float64(target_accept), *metric, self._data(self.density.log_density)
+            *numbers, np.float64(target_accept), self.metric, self._data(self.density.log_density)
         )
 
     @property

@@ -145,12 +145,13 @@ class Placement:
 
 def _compiled(lowered: Any, work: float) -> Any:
     """Light work is not worth the time that XLA takes over its best code."""
+    # YNNPACK takes over whole chains of operations that XLA's own loops run several times faster.
+    options = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
     if work < _HEAVY_WORK:
         level = int(work > _SLIGHT_WORK)
-        with suppress(jax.errors.JaxRuntimeError):  # these options come and go with XLA's releases
-            return lowered.compile(
-                {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": level}
-            )
+        options |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": level}
+    with suppress(jax.errors.JaxRuntimeError):  # these options come and go with XLA's releases
+        return lowered.compile(options)
     return lowered.compile()
 
 

@@ -12,6 +12,8 @@ from qvrc.backend import small_matrices
 from qvrc.ir import graph, operations
 from qvrc.ir.graph import Node
 
+_LONG = 33
+
 
 @jax.custom_jvp
 def _softplus(x: Any) -> Any:
@@ -41,6 +43,13 @@ def _take(x: Any, index: Any, _: None) -> Any:
     return jnp.asarray(x).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def _sum(x: Any, axis: int) -> Any:
+    """XLA runs a dot product much faster than a long sum."""
+    if x.ndim == 1 and len(x) >= _LONG:
+        return jnp.dot(x, jnp.ones_like(x), precision="highest")
+    return jnp.sum(x, axis)
+
+
 def _segment_sum(x: Any, index: Any, count: int) -> Any:
     return jax.ops.segment_sum(x, index, count, mode="promise_in_bounds")
 
@@ -52,6 +61,7 @@ TABLE = (
         "sigmoid": lambda x: jax.nn.sigmoid(x * 1.0),
         "softplus": lambda x: _softplus(x * 1.0),
         "logsigmoid": lambda x: -_softplus(x * -1.0),
+        "sum": _sum,
         "take": _take,
         "segment_sum": _segment_sum,
         "matmul": lambda a, b, _: jnp.matmul(a, b, precision="highest"),

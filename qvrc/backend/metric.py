@@ -1,62 +1,109 @@
-"""The metric: a linear map from the sampler's coordinates to the target's."""
+"""The metric: a linear map from the sampler's coordinates to the target's.
+
+It follows the geometric mean of the covariance of the draws and the inverse covariance of their
+gradients, which is exact for a Gaussian from very few draws (Seyboldt, Carlson and Carpenter).
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Metric:
-    """The first few coordinates are mixed by `factor`, and the rest stretched by `scale`."""
+class Metric(NamedTuple):
+    """Stretches a few directions, then every coordinate, and then mixes the first few."""
 
-    factor: np.ndarray
-    scale: np.ndarray  # 1 for the first few
+    directions: Any  # orthonormal rows
+    stretch: Any
+    scale: Any  # 1 for the first few
+    factor: Any
 
     @classmethod
-    def unit(cls, dense: int, size: int) -> Metric:
-        return cls(np.eye(dense), np.ones(size))
+    def unit(cls, dense: int, size: int, rank: int) -> Metric:
+        return cls(np.zeros((rank, size)), np.ones(rank), np.ones(size), np.eye(dense))
 
-    def _mapped(self, vectors: np.ndarray, matrix: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        result = vectors * scale
-        result[..., : len(matrix)] = result[..., : len(matrix)] @ matrix
-        return result
+    def _stretched(self, vectors: Any, stretch: Any) -> Any:
+        if not len(stretch):
+            return vectors
+        return vectors + (vectors @ self.directions.T * (stretch - 1)) @ self.directions
 
-    def outward(self, positions: np.ndarray) -> np.ndarray:
-        return self._mapped(positions, self.factor.T, self.scale)
+    def outward(self, positions: Any, xp: Any = np) -> Any:
+        scaled = self._stretched(positions, self.stretch) * self.scale
+        head, tail = xp.split(scaled, [len(self.factor)], -1)
+        return xp.concatenate([head @ self.factor.T, tail], -1)
 
     def inward(self, positions: np.ndarray) -> np.ndarray:
-        return self._mapped(positions, np.linalg.inv(self.factor).T, 1 / self.scale)
+        head, tail = np.split(positions, [len(self.factor)], -1)
+        scaled = np.concatenate([head @ np.linalg.inv(self.factor).T, tail], -1) / self.scale
+        return np.asarray(self._stretched(scaled, 1 / self.stretch))
 
-    def refined(self, positions: np.ndarray, gradients: np.ndarray) -> Metric:
-        """A better metric, from draws (rows) in this one's coordinates.
-
-        It is the geometric mean of the covariance of the draws and the inverse covariance of their
-        gradients, which is exact for a Gaussian from very few draws (Seyboldt and others, 2025).
-        """
-        count, dense = len(positions), len(self.factor)
-        with np.errstate(all="ignore"):
-            ratio = np.sqrt(positions.std(0) / gradients.std(0))
-        ratio = np.clip(np.where(np.isfinite(ratio) & (ratio > 0), ratio, 1.0), 1e-4, 1e4)
-        mixing = np.diag(ratio[:dense])
-        if dense > 1 and count >= 3 * dense:
-            draws = _covariance(positions[:, :dense] / ratio[:dense])
-            slopes = _covariance(gradients[:, :dense] * ratio[:dense])
-            root, inverse_root = _power(slopes, 0.5), _power(slopes, -0.5)
-            mixing = mixing @ inverse_root @ _power(root @ draws @ root, 0.25)
-        ratio[:dense] = 1.0
+    def refined(self, positions: np.ndarray, gradients: np.ndarray, held: np.ndarray) -> Metric:
+        """A better metric, from draws (rows) in this one's coordinates. Some may be `held`."""
+        positions = self._stretched(positions - positions.mean(0), self.stretch)
+        gradients = self._stretched(gradients - gradients.mean(0), 1 / self.stretch)
+        dense, (count, size) = len(self.factor), positions.shape
+        ratio = np.where(held, 1.0, _balance(positions, gradients))
+        positions, gradients = positions / ratio, gradients * ratio
+        mixing, free = np.eye(dense), np.flatnonzero(~held[:dense])
+        if count >= 3 * len(free) > 0:
+            own = _mixing(
+                positions[:, free], gradients[:, free], widen=size > _MANY and count > 500
+            )
+            mixing[np.ix_(free, free)] = own
         if not np.isfinite(mixing).all():
             return self
-        return Metric(self.factor @ mixing, self.scale * ratio)
+        positions[:, :dense] = positions[:, :dense] @ np.linalg.inv(mixing).T
+        gradients[:, :dense] = gradients[:, :dense] @ mixing
+        factor = self.factor * ratio[:dense] @ mixing
+        ratio[:dense] = 1.0
+        slow = np.zeros_like(self.directions), np.ones_like(self.stretch)
+        if len(self.stretch) and not held.any() and count > 4 * len(self.stretch):
+            slow = _slow_directions(positions, gradients, len(self.stretch))
+        return Metric(*slow, self.scale * ratio, factor)
+
+
+_MANY = 100
+
+
+def _balance(positions: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """The scale of each column that makes its draws and gradients equally wide."""
+    with np.errstate(all="ignore"):
+        ratio = np.sqrt(positions.std(0) / gradients.std(0))
+    return np.clip(np.where(np.isfinite(ratio) & (ratio > 0), ratio, 1.0), 1e-4, 1e4)
+
+
+def _mixing(positions: np.ndarray, gradients: np.ndarray, widen: bool) -> np.ndarray:
+    """Among many coordinates these few hardly limit the step, so they can `widen` to their draws."""
+    draws, slopes = _covariance(positions), _covariance(gradients)
+    root = _power(slopes, 0.5)
+    mixing = _power(slopes, -0.5) @ _power(root @ draws @ root, 0.25)
+    if widen:
+        inverse = np.linalg.inv(mixing)
+        values, vectors = np.linalg.eigh(inverse @ draws @ inverse.T)
+        mixing = mixing @ vectors * np.sqrt(np.clip(values, 1.0, 4.0))
+    return np.asarray(mixing)
+
+
+def _slow_directions(
+    positions: np.ndarray, gradients: np.ndarray, rank: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The directions in which the draws spread furthest, such as two groupings trading effects."""
+    basis = np.random.default_rng(0).standard_normal((positions.shape[1], rank))
+    for _ in range(6):
+        basis = np.linalg.qr(positions.T @ (positions @ basis))[0]
+    along, slopes = positions @ basis, gradients @ basis
+    mixing = _mixing(along, slopes, widen=False)
+    values, vectors = np.linalg.eigh(mixing @ mixing.T)
+    return (basis @ vectors).T, np.where(values > 1.5, np.sqrt(values), 1.0)
 
 
 def _covariance(rows: np.ndarray) -> np.ndarray:
-    covariance = np.cov(rows, rowvar=False)
+    covariance = rows.T @ rows / len(rows)
     ridge = 1e-3 / len(rows) * np.diag(covariance) + 1e-12
     return np.nan_to_num(covariance + np.diag(ridge))
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, 1e-14 * values.max()) ** exponent) @ vectors.T
+    return np.asarray((vectors * np.maximum(values, 1e-14 * values.max()) ** exponent) @ vectors.T)

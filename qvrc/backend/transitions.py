@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from qvrc.backend.density import Function
+from qvrc.backend.metric import Metric
 
 UNKNOWN_POTENTIAL = 1e30  # with a step of zero, a transition then only evaluates its start
 _DIVERGENCE = 1000.0
@@ -31,8 +32,7 @@ class Run(NamedTuple):
     count: Any
     max_depth: Any
     target_accept: Any  # 0 keeps the step size
-    factor: Any  # a square root of the covariance of the first few coordinates
-    scale: Any  # of every coordinate, or 1 for those few
+    metric: Metric
     data: Any
 
 
@@ -94,8 +94,7 @@ def chain_program(
         from qvrc.backend.splitmix import SPLITMIX
 
         def potential(position: Any) -> Any:
-            head, tail = jnp.split(position * run.scale, [len(run.factor)])
-            return -log_density(run.data, jnp.concatenate([run.factor @ head, tail]))[0]
+            return -log_density(run.data, run.metric.outward(position, jnp))[0]
 
         _, step = hmc_util.velocity_verlet(potential, hmc_util.euclidean_kinetic_energy)
         _, average = hmc_util.dual_averaging()

@@ -71,12 +71,8 @@ def _refine_metric(chains: Chains, segment: Segment, keep: np.ndarray) -> None:
     positions, gradients = (
         a[:, first:].reshape(-1, size) for a in (segment.positions, segment.gradients)
     )
-    if keep.any():  # made to look standard normal, so that their scale stays
-        positions[:, keep] = gradients[:, keep] = chains.rng.standard_normal(
-            (len(positions), keep.sum())
-        )
     here = chains.positions
-    chains.metric = chains.metric.refined(positions, gradients)
+    chains.metric = chains.metric.refined(positions, gradients, keep)
     chains.move_to(here)
 
 

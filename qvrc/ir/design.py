@@ -16,6 +16,7 @@ from qvrc.ir.linear_map import LinearMap, coefficients
 MOST_FIXED = 1000  # columns of X
 LONGEST_FIXED = 40  # a longer latent that is gathered to the rows is a group effect
 MOST_STRANDS = 16
+_LANES, _MANY_ROWS = 4, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +95,18 @@ class Block:
         sites = graph.stack(graph.reshape(strand.site, -1) for strand in self.strands)
         return graph.fold("sum", self.loadings * sites, 1)
 
+    @cached_property
+    def _lanes(self) -> tuple[int, Node]:
+        """A gather's gradient stalls on runs of one index, so such rows take turns among copies."""
+        rows = len(self.levels)
+        runs = np.count_nonzero(np.diff(self.levels))
+        lanes = _LANES if rows >= max(_MANY_ROWS, 2 * _LANES * runs) else 1
+        return lanes, graph.lift(self.levels + self.count * (np.arange(rows) % lanes))
+
+    def by_row(self, effect: Node) -> Node:
+        lanes, index = self._lanes
+        return graph.take(graph.reshape(graph.broadcast(effect, (lanes, self.count)), -1), index)
+
     def by_level(self, index: np.ndarray) -> np.ndarray | None:
         """An index of the rows as an index of the levels, if the level decides it."""
         index = np.broadcast_to(index, self.levels.shape)
@@ -134,11 +147,9 @@ class Design:
         if len(predictor.columns):
             parts.append(graph.take(self.beta, predictor.columns) @ predictor.matrix)
         for block in self.blocks:
-            levels = graph.lift(block.levels)
             for column in block.columns:
                 if column.predictor == number:
-                    effect = graph.take(column.effect, levels)
-                    parts.append(effect * column.weight * column.row_scale)
+                    parts.append(block.by_row(column.effect) * column.weight * column.row_scale)
         return graph.broadcast(graph.add_all(parts), (self.rows,))
 
 

@@ -169,7 +169,9 @@ def sqrt(x: Operand) -> Node:
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else make("broadcast", [x], shape, shape)
+    return (
+        reshape(x, *shape) if x.size == math.prod(shape) else make("broadcast", [x], shape, shape)
+    )
 
 
 def reshape(x: Node, *shape: int) -> Node:

@@ -38,6 +38,7 @@ class Tuning:
     watched: tuple[Node, ...]
     tune: Tuner
     coordinates: tuple[Node, ...]  # standard normal when the fit is good
+    complete: bool  # whether it allows for every pair of them
 
 
 @dataclass(frozen=True)

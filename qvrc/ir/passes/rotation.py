@@ -8,7 +8,7 @@ import numpy as np
 
 from qvrc.ir.linear_map import LinearMap
 
-_ENTRIES = 160_000  # of the reflectors, which every gradient reads four times
+_ENTRIES = 80_000  # of the reflectors, which every gradient reads four times
 _FEWEST = 48
 _PROBES = 96
 

@@ -67,6 +67,7 @@ def whiten(target: Target, found: Regrouped, precise: bool = True) -> Whitened:
             laplace.watched,
             tune,
             tuple(coordinates),
+            complete=len(laplace.nests) < 2 and not any(b.structure for b in design.blocks),
         )
     result = replace(
         target,

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlog1py, xlogy
 from numpyro import distributions as dist
@@ -23,14 +22,6 @@ class _HurdlePoisson(dist.Distribution):
             xlogy(zero, self.zero_prob) + xlog1py(1 - zero, -self.zero_prob) + (1 - zero) * positive
         )
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        """Given one event in unit time, the first is a truncated exponential and the rest Poisson."""
-        shape = sample_shape + self.batch_shape
-        zero_key, first_key, rest_key = jax.random.split(key, 3)
-        first = -jnp.log1p(jax.random.uniform(first_key, shape) * jnp.expm1(-self.rate))
-        positive = 1 + jax.random.poisson(rest_key, jnp.maximum(self.rate - first, 0.0))
-        return jnp.where(jax.random.uniform(zero_key, shape) < self.zero_prob, 0, positive)
-
 
 class _ZeroOneInflatedBeta(dist.Distribution):
     """P(0) = zoi (1 - coi) and P(1) = zoi coi; otherwise a beta with mean mu and precision phi."""
@@ -47,13 +38,6 @@ class _ZeroOneInflatedBeta(dist.Distribution):
         between = inside * self.beta.log_prob(jnp.where(inside, value, 0.5))
         ends = xlogy(zero + one, self.zoi) + xlogy(one, self.coi) + xlog1py(zero, -self.coi)
         return ends + xlog1py(inside, -self.zoi) + between
-
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        shape = sample_shape + self.batch_shape
-        ends_key, beta_key = jax.random.split(key)
-        at_end, at_one = jax.random.uniform(ends_key, (2, *shape))
-        between = self.beta.expand(shape).sample(beta_key)
-        return jnp.where(at_end < self.zoi, 1.0 * (at_one < self.coi), between)
 
 
 class _Uniform(dist.Uniform):

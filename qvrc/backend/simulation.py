@@ -31,9 +31,9 @@ def _arguments(site: Site, draws: Arrays, count: int) -> dict[str, np.ndarray]:
 
 def _draw(site: Site, draws: Arrays, count: int, rng: np.random.Generator) -> np.ndarray:
     arguments = _arguments(site, draws, count)
-    if site.distribution in _COUNTS:
-        law, aligned = _COUNTS[site.distribution], _aligned(site, arguments)
-        return law(**aligned).rvs((count, *site.shape), random_state=rng).astype(float)
+    if site.distribution in _QUICK:
+        aligned = _aligned(site, arguments)
+        return _QUICK[site.distribution](rng, (count, *site.shape), **aligned).astype(float)
     with jax.enable_x64(True):
         keys = jax.random.split(jax.random.key(int(rng.integers(2**31))), count)
         return np.array(_sample(site.distribution, site.shape, keys, arguments), float)
@@ -58,7 +58,8 @@ def _with_free_responses(freeing: Callable[..., Model], names: tuple[str, ...]) 
 def simulate_observed(model: Model, draws: Arrays, seed: int) -> dict[str, np.ndarray]:
     """In the program's order, so that one response can depend on another's new value."""
     assert model.freeing is not None
-    model = _with_free_responses(model.freeing, tuple(model.observations))
+    if len(model.observations) > 1 or len(model.row_terms()) > 1:
+        model = _with_free_responses(model.freeing, tuple(model.observations))
     rng, known = np.random.default_rng(seed), dict(draws)
     count = len(next(iter(draws.values()), [None]))
     scores = [model.scores[name] for name in model.scores if name in model.likelihood]
@@ -85,6 +86,43 @@ _COUNTS: dict[str, Callable[..., Any]] = {
     "NegativeBinomial": lambda total_count, probs: _scipy(
         "nbinom", total_count, np.maximum(1 - probs, 1e-12)
     ),
+}
+
+
+def _hurdle_poisson(rng: np.random.Generator, shape: Shape, zero_prob: Any, rate: Any) -> Any:
+    """Given one event in unit time, the first is a truncated exponential and the rest Poisson."""
+    first = -np.log1p(rng.random(shape) * np.expm1(-rate))
+    return (rng.random(shape) >= zero_prob) * (1 + rng.poisson(np.clip(rate - first, 0, 1e15)))
+
+
+def _inflated_beta(
+    rng: np.random.Generator, shape: Shape, mu: Any, phi: Any, zoi: Any, coi: Any
+) -> Any:
+    between = _beta(rng, shape, mu * phi, (1 - mu) * phi)
+    return np.where(rng.random(shape) < zoi, rng.random(shape) < coi, between)
+
+
+def _beta(rng: np.random.Generator, shape: Shape, concentration1: Any, concentration0: Any) -> Any:
+    return rng.beta(np.maximum(concentration1, 1e-300), np.maximum(concentration0, 1e-300), shape)
+
+
+def _count(name: str) -> Callable[..., Any]:
+    return lambda rng, shape, **given: _COUNTS[name](**given).rvs(shape, random_state=rng)
+
+
+# JAX draws these by rejection, which on a CPU is a hundred times slower than NumPy.
+_QUICK: dict[str, Callable[..., Any]] = {name: _count(name) for name in _COUNTS} | {
+    "Gamma": lambda rng, shape, concentration, rate: rng.gamma(concentration, 1 / rate, shape),
+    "Beta": _beta,
+    "StudentT": lambda rng, shape, df, loc, scale: loc + scale * rng.standard_t(df, shape),
+    "BetaBinomial": lambda rng, shape, total_count, **beta: rng.binomial(
+        total_count.astype(int), _beta(rng, shape, **beta)
+    ),
+    "ZeroInflatedPoisson": lambda rng, shape, zero_prob, rate: (
+        (rng.random(shape) >= zero_prob) * rng.poisson(np.minimum(rate, 1e15), shape)
+    ),
+    "HurdlePoisson": _hurdle_poisson,
+    "ZeroOneInflatedBeta": _inflated_beta,
 }
 
 

@@ -81,12 +81,19 @@ def _warn(fit: Fit, prefix: str = "") -> None:
         notes.warning("%s%s", prefix, problem)
 
 
+def _streams_differ() -> bool:
+    try:
+        return not os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except OSError:
+        return True
+
+
 def print_summary(fit: Fit) -> None:
     """The estimates and the verdict on stdout. A bad verdict must not hide in a redirected file."""
     from qvrc.posterior.summary import summary_text
 
     shared.write_result(summary_text(fit, fit.estimates))
-    if not sys.stdout.isatty():
+    if _streams_differ():
         _warn(fit)
 
 
@@ -134,7 +141,7 @@ def summary(
         shared.write_result(page, output)
     else:
         _write_table(render.to_frame(columns), form, output)
-    if form != "table" or output or not sys.stdout.isatty():
+    if form != "table" or output or _streams_differ():
         _warn(fit)
     return None
 

@@ -85,9 +85,7 @@ def trace(fit: Fit, names: Sequence[str] = ()) -> Figure:
     groups = {"posterior": {f"v{n}": values for n, values in enumerate(draws)}}
     if "diverging" in fit.stats:
         groups["sample_stats"] = {"diverging": fit.stats["diverging"]}
-    labels: dict[Any, Any] = {
-        f"v{n}": _short(one.label).replace(": ", ":\n") for n, one in enumerate(chosen)
-    }
+    labels: dict[Any, Any] = {f"v{n}": _short(one.label) for n, one in enumerate(chosen)}
     drawn = arviz_plots.plot_trace_dist(
         from_dict(groups),
         kind="kde" if np.ptp(draws, axis=2).all() else "ecdf",
@@ -97,7 +95,11 @@ def trace(fit: Fit, names: Sequence[str] = ()) -> Figure:
         visuals={"trace": {"width": 0.5, "alpha": 0.7, "rasterized": True}},
         figure_kwargs={"figsize": (8, 0.4 + 1.3 * len(chosen))},
     )
-    return drawn.viz["figure"].item()
+    figure = drawn.viz["figure"].item()
+    for axes in figure.axes:
+        axes.set_ylabel("")
+        axes.locator_params(axis="x", nbins=6)
+    return figure
 
 
 def forest(fit: Fit, names: Sequence[str] = (), level: float = 0.95) -> Figure:
@@ -139,7 +141,7 @@ def forest(fit: Fit, names: Sequence[str] = (), level: float = 0.95) -> Figure:
 def predictive(fit: Fit, by: Sequence[str] = (), level: float = 0.95, seed: int = 0) -> Figure:
     """The data against replicates: their distribution, or statistics of categories or groups."""
     described = responses(fit)
-    if by or any(r.labels or r.kind == "binary" for r in described):
+    if by or any(r.support == Support.CATEGORY.name for r in described):
         return _statistics(checks.check(fit, by, level, seed), len(by), level)
     rows = checks.cases(fit)
     replicated = joined(checks.replicates(fit, rows, _REPLICATES, seed))
@@ -160,6 +162,9 @@ def predictive(fit: Fit, by: Sequence[str] = (), level: float = 0.95, seed: int 
     figure = drawn.viz["figure"].item()
     for key, response in names.items():
         axes = drawn.get_target(key, {})
+        if response.kind == "binary":
+            axes.set(title=_short(response.variable), xlabel="predicted", ylabel="observed share")
+            continue
         axes.set(title="", xlabel=_short(response.variable))
         _frame_the_data(axes, observed[response.name], replicated[response.name])
     figure.supxlabel(remark, fontsize="medium")
@@ -185,7 +190,8 @@ def effects(tables: Sequence[tuple[Sequence[str], Columns]], level: float = 0.95
         if 1 < len(curves) <= MOST_TRACES:
             lines = axes.get_lines()
             legend = [_label(key[0]) for key in curves]
-            axes.legend(lines, legend, title=_short(colour[0]), frameon=False, fontsize="small")
+            beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+            axes.legend(lines, legend, title=_short(colour[0]), fontsize="small", **beside)
         axes.set(xlabel=_short(across), ylabel=_short(quantity), title=_short(title))
     figure.supxlabel(f"mean, with {level:.0%} interval", fontsize="medium")
     return figure
@@ -194,8 +200,11 @@ def effects(tables: Sequence[tuple[Sequence[str], Columns]], level: float = 0.95
 def _comparison(
     response: Response, observed: dict, replicated: dict, level: float
 ) -> tuple[Callable[..., Any], str]:
-    """A density for measurements, a rootogram for small counts, else a distribution function."""
+    """Calibration, a rootogram for small counts, a density, or else a distribution function."""
     support = Support[response.support]
+    if support is Support.BINARY:
+        remark = f"calibration, with a {level:.0%} band: a good model keeps to the diagonal"
+        return partial(arviz_plots.plot_ppc_pava, ci_prob=level), remark
     greatest = max(observed[response.name].max(), replicated[response.name].max() / 10)
     if support.discrete and greatest <= _LONGEST_ROOTOGRAM:
         remark = f"black: the data; blue: replicates, with {level:.0%} intervals"

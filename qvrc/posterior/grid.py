@@ -7,6 +7,7 @@ and other factors are averaged over, in the proportions of the fitted rows.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 from typing import TYPE_CHECKING
@@ -56,15 +57,22 @@ def make_grid(fit: Fit, names: Sequence[str], at: Mapping[str, Sequence[object]]
     usable = predictors(fit)
     grouped = {t: columns_behind(fit, recipe.groupings[t.object].variables) for t in recipe.groups}
     kept = {term: columns for term, columns in grouped.items() if set(columns) <= set(names)}
+    groups = {name for columns in kept.values() for name in columns}
+    factors, varied = _factors(fit, table), {}
     for name in names:
-        if name not in usable and not any(name in columns for columns in kept.values()):
+        if name not in usable and name not in groups:
             hint = f"choose from {listing(usable)}" if usable else None
             raise QvrcError(f"'{name}' is not a predictor in this model", hint=hint)
-    factors = _factors(fit, table)
-    varied = {name: _values(table.column(name), name in factors, at.get(name)) for name in names}
+        if name in at:
+            varied[name] = _given_values(
+                table.column(name), at[name], name in factors, name in groups
+            )
+        else:
+            varied[name] = _values(table.column(name), name in factors)
     others = [name for name in usable if name not in names]
     averaged = {name: table.column(name) for name in others if name in factors}
-    cells, shares = _cells(averaged)
+    weights = fit.data.inputs.get(recipe.weights or "", np.ones(len(fit.counted)))[fit.counted]
+    cells, shares = _cells(averaged, weights)
 
     count = prod(len(column.values) for column in varied.values())
     if count > MOST_POINTS or count * len(shares) > _MOST_ROWS:
@@ -78,7 +86,8 @@ def make_grid(fit: Fit, names: Sequence[str], at: Mapping[str, Sequence[object]]
     columns |= {n: replace(cell, values=np.tile(cell.values, count)) for n, cell in cells.items()}
     for name in others:
         if name not in averaged:
-            mean = np.nanmean(table.column(name).numbers())
+            known = ~table.column(name).missing
+            mean = np.average(table.column(name).numbers()[known], weights=weights[known])
             columns[name] = StoredColumn(Kind.NUMBER.value, np.full(count * len(shares), mean))
     return Grid(
         {name: shown(column) for name, column in varied.items()},
@@ -120,9 +129,7 @@ def _factors(fit: Fit, table: Table) -> set[str]:
     return found
 
 
-def _values(column: Column, is_factor: bool, given: Sequence[object] | None) -> StoredColumn:
-    if given is not None:
-        return _given_values(column, is_factor, [str(value).strip() for value in given])
+def _values(column: Column, is_factor: bool) -> StoredColumn:
     if is_factor:
         codes, labels = column.levels()
         return _labelled(column, np.unique(codes[codes >= 0]), labels)
@@ -131,34 +138,43 @@ def _values(column: Column, is_factor: bool, given: Sequence[object] | None) -> 
     return StoredColumn(Kind.NUMBER.value, distinct if len(distinct) <= _FEW_VALUES else spread)
 
 
-def _given_values(column: Column, is_factor: bool, texts: list[str]) -> StoredColumn:
-    """A label that the fit has not seen passes here, since it may be a new group."""
+def _given_values(
+    column: Column, given: Sequence[object], is_factor: bool, is_group: bool
+) -> StoredColumn:
+    """A group may be new. A number that serves as a label is checked when it is bound."""
+    texts = [str(v).upper() if column.kind is Kind.LOGICAL else str(v) for v in given]
     texts = list(dict.fromkeys(texts))
-    if column.kind is Kind.LOGICAL and (unknown := set(texts) - {"TRUE", "FALSE"}):
-        hint = did_you_mean(min(unknown), ["TRUE", "FALSE"])
-        raise QvrcError(f"'{column.name}' is TRUE or FALSE, not {min(unknown)!r}", hint=hint)
     if not texts:
         raise QvrcError(f"no value is given for '{column.name}'")
+    if column.kind is not Kind.NUMBER and not is_group:
+        labels = column.levels()[1]
+        if unknown := [text for text in texts if text not in labels]:
+            hint = did_you_mean(unknown[0], labels) or f"it has {listing(map(repr, labels))}"
+            raise QvrcError(f"'{column.name}' has no level {unknown[0]!r}", hint=hint)
     if is_factor:
         return _labelled(column, np.arange(len(texts)), texts)
-    try:
-        return StoredColumn(Kind.NUMBER.value, np.array([float(text) for text in texts]))
-    except ValueError:
-        message = f"'{column.name}' holds numbers, not {listing(map(repr, texts))}"
-        raise QvrcError(message, hint=f"write, say, --at {column.name}=1,2.5") from None
+    with suppress(ValueError):
+        if np.isfinite(numbers := np.array(texts, float)).all():
+            return StoredColumn(Kind.NUMBER.value, numbers)
+    message = f"'{column.name}' holds numbers, not {listing(map(repr, texts))}"
+    raise QvrcError(message, hint=f"write, say, --at {column.name}=1,2.5")
 
 
 def _labelled(column: Column, codes: np.ndarray, labels: Sequence[str]) -> StoredColumn:
     return StoredColumn(column.kind.value, codes, tuple(labels), column.ordered)
 
 
-def _cells(columns: Mapping[str, Column]) -> tuple[dict[str, StoredColumn], np.ndarray]:
-    """The combinations of labels that occur, and each one's share of the complete rows."""
+def _cells(
+    columns: Mapping[str, Column], weights: np.ndarray
+) -> tuple[dict[str, StoredColumn], np.ndarray]:
+    """The combinations of labels that occur, and each one's weighted share of the complete rows."""
     if not columns:
         return {}, np.ones(1)
     levels = {name: column.levels() for name, column in columns.items()}
     codes = np.column_stack([codes for codes, _ in levels.values()])
-    cells, counts = np.unique(codes[(codes >= 0).all(axis=1)], axis=0, return_counts=True)
+    complete = (codes >= 0).all(axis=1)
+    cells, cell_of_row = np.unique(codes[complete], axis=0, return_inverse=True)
+    counts = np.bincount(cell_of_row, weights[complete])
     stored = {
         name: _labelled(column, found, levels[name][1])
         for (name, column), found in zip(columns.items(), cells.T, strict=True)

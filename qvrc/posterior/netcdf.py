@@ -42,9 +42,31 @@ class Group:
         }
 
 
+class _Unfailing(io.FileIO):
+    """Keeps a failure for later: HDF5 crashes the process after a write that fails."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        rest = memoryview(content)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(content)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+
 def write(path: Path, groups: Mapping[str, Group]) -> None:
     """Write groups keyed by their paths; "/" is the root."""
-    with h5py.File(path, "w", track_order=True, locking=False) as file:
+    with _Unfailing(path, "w+") as raw, h5py.File(raw, "w", track_order=True) as file:
         for name, group in groups.items():
             target = file if name == "/" else file.create_group(name, track_order=True)
             target.attrs.update({key: _storable(v) for key, v in group.attributes.items()})
@@ -56,6 +78,8 @@ def write(path: Path, groups: Mapping[str, Group]) -> None:
                 dataset = _write_array(target, variable, values)
                 for axis, dim in enumerate(dims):
                     dataset.dims[axis].attach_scale(scales[dim])
+    if raw.failure:
+        raise raw.failure
 
 
 @contextmanager

@@ -60,6 +60,7 @@ def scene_on(
     _require_groups(fit, table, wanted)
     if with_variance and recipe.variance in recipe.inputs:
         table.load(columns_behind(fit, (p.variable for p in recipe.inputs[recipe.variance].parts)))
+    _note_absent_trials(fit, table)
     bound = bind(
         fit.module,
         _with_own_levels(fit, table, set(per_level) - wanted),
@@ -93,6 +94,14 @@ def _require_groups(fit: Fit, table: Table, objects: Collection[str]) -> None:
                 hint="add it (a new label stands for a new group), or leave the effects out "
                 f"with --no-groups or --without '{term.label}'",
             )
+
+
+def _note_absent_trials(fit: Fit, table: Table) -> None:
+    for response in fit.recipe.responses:
+        parts = fit.recipe.inputs[response.trials].parts if response.trials else ()
+        needed = columns_behind(fit, (part.variable for part in parts))
+        if absent := [name for name in needed if name not in table.names]:
+            notes.info("%s has no %s, so each row has one trial", table.origin, listing(absent))
 
 
 def _with_own_levels(fit: Fit, table: Table, objects: Collection[str]) -> Table:

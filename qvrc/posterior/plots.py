@@ -6,10 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from qvrc.errors import QvrcError, notes
 from qvrc.options import check_choice
 from qvrc.posterior import figures, grid
 from qvrc.posterior.predict import Request, predict
+from qvrc.posterior.render import Columns
+from qvrc.posterior.replay import Scene
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,8 +43,26 @@ def _effects(fit: Fit, choices: Choices) -> Figure:
         if len(names) > _MOST_EFFECTS:
             notes.info("these are the first %d predictors; --grid names others", _MOST_EFFECTS)
         requests = [replace(request, grid=[name]) for name in names[:_MOST_EFFECTS]] or requests
-    tables = [(one.grid_columns, predict(fit, one)) for one in requests]
+    tables = [(one.grid_columns, _moved(fit, one)) for one in requests]
     return figures.effects(tables, request.level)
+
+
+def _moved(fit: Fit, request: Request) -> Columns:
+    """The prediction; or, for a column that moves only sigma or the like, those parameters."""
+    table = predict(fit, request)
+    if request.parameters or request.type or request.contrast or _varying(table):
+        return table
+    modelled = [
+        name for name, let in fit.recipe.parameters.items() if Scene.of(fit).is_per_row(let)
+    ]
+    moved = _varying(predict(fit, replace(request, parameters=modelled))) if modelled else []
+    return predict(fit, replace(request, parameters=moved)) if moved else table
+
+
+def _varying(table: Columns) -> list[str]:
+    quantities, means = table["quantity"], table["mean"]
+    each = {name: means[quantities == name] for name in quantities}
+    return [name for name, found in each.items() if not np.allclose(found, found[0], 1e-9, 0)]
 
 
 KINDS: dict[str, Callable[[Fit, Choices], Figure]] = {

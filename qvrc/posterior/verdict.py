@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from qvrc.posterior.fit import Fit
 
 MOST_RHAT = 1.01
+_GRAVE_RHAT = 1.05
 LEAST_ESS_PER_CHAIN = 100
 _LEAST_BFMI = 0.2
 _SUSPECTS = 24  # of the elements that the summary leaves out, so many are diagnosed in full
@@ -82,12 +83,7 @@ def _mixing(fit: Fit) -> list[str]:
             "Look for an overflow or a division by zero, and tighten the priors."
         )
     if (bad := rhat > MOST_RHAT).any():
-        problems.append(
-            f"The chains disagree: R-hat is up to {rhat[bad].max():.3f} (it should be at most "
-            f"{MOST_RHAT}) for {_worst(names[bad], -rhat[bad])}. Do not rely on these estimates. "
-            "Raise --warmup and --draws; if that fails, look at `qvrc plot --kind trace` for a "
-            "parameter that the data cannot identify."
-        )
+        problems.append(_disagreement(rhat[bad].max(), _worst(names[bad], -rhat[bad])))
     if (bad := ess < least).any():
         longer = draws * min(10, int(np.ceil(1.25 * least / ess[bad].min())))
         problems.append(
@@ -96,6 +92,17 @@ def _mixing(fit: Fit) -> list[str]:
             f"Try --draws {longer}."
         )
     return problems
+
+
+def _disagreement(rhat: float, names: str) -> str:
+    found = f"R-hat is up to {rhat:.3f} (it should be at most {MOST_RHAT}) for {names}"
+    if rhat < _GRAVE_RHAT:
+        return f"The chains have not quite mixed: {found}. Raise --warmup and --draws."
+    return (
+        f"The chains disagree: {found}. Do not rely on these estimates. Raise --warmup and "
+        "--draws; if that fails, look at `qvrc plot --kind trace` for a parameter that the data "
+        "cannot identify."
+    )
 
 
 def _worst(names: np.ndarray, merit: np.ndarray) -> str:

@@ -30,11 +30,11 @@ def test_the_makefile_goes_from_tables_to_reports(root, example_data, tmp_path):
         page = (out / f"{model}.html").read_text(encoding="utf-8")
         assert page.count("<img") == 4
         assert "Not shown" not in page
-    # metafor gives -0.029; nlme, with Brownian motion on the tree, gives 1.26.
+    # metafor gives -0.029; nlme, with Pagel's lambda, gives 1.23 and a standard error of 0.17.
     assert Fit.open(out / "bcg.nc").summary("ablat")["mean"].item() == pytest.approx(
         -0.029, abs=0.005
     )
     slope = Fit.open(out / "mammals.nc").summary("log(bodyMass)")["mean"].item()
-    assert slope == pytest.approx(1.26, abs=0.15)
+    assert slope == pytest.approx(1.23, abs=0.25)
     assert pl.read_csv(out / "bcg-by-latitude.csv")["mean"].is_sorted(descending=True)
     assert subprocess.run([*command, "--question"], env=environment).returncode == 0

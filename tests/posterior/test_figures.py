@@ -49,3 +49,14 @@ def test_sensitivity_finds_a_prior_that_fights_the_data(line, points):
     loose, tight = line(*points, slope_prior=5.0), line(*points, slope_prior=0.15)
     assert list(sensitivity(loose, estimands(loose))["reading"]) == ["", ""]
     assert sensitivity(tight, estimands(tight))["reading"][1] == "prior and data conflict"
+
+
+def test_a_predictor_of_sigma_alone_is_drawn_against_sigma(staged, example_data):
+    fit = staged("bf(kid_score ~ mom_hs, sigma ~ I(mom_iq / 100))", example_data / "kidiq.csv")
+    panels = {axes.get_xlabel(): axes.get_ylabel() for axes in fit.plot("effects").axes}
+    assert panels == {"mom_hs": "kid_score", "mom_iq": "sigma"}
+
+
+def test_a_binary_response_gets_a_calibration_plot(staged, example_data):
+    fit = staged("mom_hs ~ scale(mom_iq)", example_data / "kidiq.csv", family="bernoulli", draws=50)
+    assert fit.plot("ppc").axes[0].get_ylabel() == "observed share"

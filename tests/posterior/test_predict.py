@@ -194,3 +194,10 @@ export m
     fit = staged(program, table, {"u": EFFECTS}, draws=1000)
     found = fit.predict({"g": ["u", "q", "a"]}, parameters="mu")
     assert found["mean"].to_list() == pytest.approx([-2, 0.5, 10], abs=0.15)
+
+
+def test_a_grid_counts_rows_by_their_weight(staged):
+    table = {"y": [1, 2, 4, 3], "x": [0, 1, 2, 3], "f": list("abab"), "n": [1, 3, 1, 3]}
+    fit = staged("y | weights(n) ~ x + f", table, {"intercept": 0, "beta_x": 1, "beta_f_b": 8})
+    assert fit.predict(at={"x": 0})["mean"].item() == pytest.approx(6)
+    assert fit.predict(at={"f": "a"})["mean"].item() == pytest.approx(14 / 8)

@@ -145,7 +145,13 @@ def test_a_family_predicts_and_scores_its_law(staged, case):
     latents = {"intercept": 0.4, "beta_x": 0.6} | case.latents
     table = pl.DataFrame({"x": X, "y": y})
     fit = staged(
-        "y ~ x", table, latents, save=["log_likelihood"], family=case.family, **case.options
+        "y ~ x",
+        table,
+        latents,
+        draws=100,
+        save=["log_likelihood"],
+        family=case.family,
+        **case.options,
     )
     np.testing.assert_allclose(
         fit.saved["log_likelihood"]["y"][0, 0], case.law.logpdf(y), atol=1e-8

@@ -6,7 +6,7 @@ Each takes the observed values and the distribution's arguments by keyword.
 import math
 from collections.abc import Callable
 
-from qvrc.qvr.tree import Expr, Name, call
+from qvrc.qvr.tree import Argument, Distribution, Expr, Name, Number, call
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -109,7 +109,6 @@ ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     "Weibull": _weibull,
     "Beta": _beta,
     "ZeroOneInflatedBeta": _zero_one_beta,
-    "Bernoulli": lambda y, probs: y * _log(probs) + (1.0 - y) * _log_complement(probs),
     "Binomial": _binomial,
     "BetaBinomial": _beta_binomial,
     "Poisson": _poisson,
@@ -117,6 +116,13 @@ ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     "HurdlePoisson": _hurdle_poisson,
     "NegativeBinomial": _negative_binomial,
 }
+
+
+def as_numbers(law: Distribution) -> Distribution:
+    """The same law with outcomes that a score can compute with: a Bernoulli's are truth values."""
+    if law.family != "Bernoulli":
+        return law
+    return Distribution("Binomial", (Argument("total_count", Number(1.0)), *law.arguments))
 
 
 def _categorical(i: Name, y: Name, logits: Name) -> Expr:

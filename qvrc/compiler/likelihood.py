@@ -10,6 +10,7 @@ from qvrc.compiler.predictors import offsets, response_unit
 from qvrc.compiler.priors import as_distribution
 from qvrc.compiler.scaling import in_units, power_of_ten
 from qvrc.errors import QvrcError
+from qvrc.qvr.names import free_names
 from qvrc.qvr.tree import Distribution, Expr, Name, Observe, Score, call, lift
 
 
@@ -111,6 +112,8 @@ def add_likelihood(context: Context) -> dict[str, Expr]:
     terms = []
     for y, law in zip(names, laws if family.responses == 2 else [laws], strict=True):
         law = as_distribution(law, f"the likelihood of {family.name}")
+        if context.weighted or family.correction:
+            law = densities.as_numbers(law)
         law = draft.with_named_arguments(draft.stable_arguments(law), y.name)
         draft.add(Observe(y.name, (ROWS,), law))
         terms.append((y, law))
@@ -130,6 +133,8 @@ def _add_score(
     if family.correction:
         draft.heading(f"The score turns that law into the {family.name}.")
         correction = draft.stable(family.correction(_number(context, y), **given))
+        if y not in free_names(correction) and not context.predictors["mu"].slots[0].varies:
+            correction += 0.0 * _number(context, y)  # once for each row
         corrections = [draft.let(f"{y.name}_correction", correction)]
         draft.add(Score(draft.fresh(y.name, "law"), call("sum", corrections[0])))
     if not context.weighted:

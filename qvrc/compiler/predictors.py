@@ -31,13 +31,7 @@ def response_unit(context: Context, parameter: Parameter) -> float:
     if not parameter.in_response_units:
         return 1.0
     values = _scaled_response(context, parameter)
-    with np.errstate(over="ignore"):
-        size = float(values.std()) if values.min() < values.max() else abs(float(values[0]))
-    if size and not 1e-90 < size < 1e90:
-        variable = context.responses[parameter.response].record.variable
-        message = f"the values of {variable} are too large or too small to compute with"
-        raise context.frame.error(variable, message, "rescale them")
-    return power_of_ten(size)
+    return power_of_ten(float(values.std() if values.min() < values.max() else abs(values[0])))
 
 
 def offsets(context: Context, formula: Formula) -> np.ndarray:

@@ -10,6 +10,7 @@ from qvrc.compiler.context import Context, Observed
 from qvrc.compiler.families import Family
 from qvrc.compiler.groups import marker_field
 from qvrc.compiler.outcome import Outcome
+from qvrc.compiler.scaling import check_size
 from qvrc.compiler.spec import Spec
 from qvrc.data import binding_vectors as vectors
 from qvrc.data.binding_frame import Frame, columns_of
@@ -81,6 +82,8 @@ def observe(context: Context, outcome: Outcome) -> Observed:
         host = context.draft.host(words, _product(outcome.trials, Support.COUNT, 1))
         record, context.values["trials"] = structs.replace(record, trials=host.name), host
     values = frame.of_counted(vectors.response_vector(frame, record, trials))
+    if values.any():
+        check_size(frame, variable, variable, float(np.abs(values).max()))
     if len(values) > 1 and values.min() == values.max():
         notes.warning("the response %s is the same in every row", variable)
     if outcome.weights:

@@ -22,6 +22,13 @@ def power_of_ten(size: float) -> float:
     return float(f"1e{math.ceil(round(math.log10(size / 2), 9))}")
 
 
+def check_size(frame: Frame, variable: str, label: str, size: float) -> None:
+    """Its square must be far from overflow and underflow."""
+    if not _SMALLEST < size < _LARGEST:
+        message = f"the values of {label} are too large or too small to compute with"
+        raise frame.error(variable, message, "rescale them")
+
+
 def rounded(value: float, digits: int = 10) -> float:
     """Without the last digits, which differ between machines."""
     return float(f"{value:.{digits}g}")
@@ -74,16 +81,15 @@ def measure(frame: Frame, columns: Sequence[Column]) -> list[Size]:
         signs = counted * (random.integers(0, 2, len(counted)) * 2.0 - 1.0) if random else counted
         for at, column in enumerate(columns):
             values = frame.product(column.parts, rows) * signs
-            sketch[: len(values), at] += values
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"):
+                sketch[: len(values), at] += values
                 sums[at] += np.einsum("i,i", values, signs)
                 squares[at] += np.einsum("i,i", values, values)
     count = int(frame.counted.sum())
     rms = np.sqrt(squares / count)
     for column, size, values in zip(columns, rms, sketch.T, strict=True):
-        if values.any() and not _SMALLEST < size < _LARGEST:
-            message = f"the values of {column.label} are too large or too small to compute with"
-            raise frame.error(column.parts[0].variable, message, "rescale them")
+        if column.parts and values.any():
+            check_size(frame, column.parts[0].variable, column.label, size)
     sds = np.sqrt(np.maximum(np.square(rms) - np.square(sums / count), 0.0))
     shares = np.ones(len(columns))
     shares[rms > 0] = _unexplained(sketch[:, rms > 0])

@@ -47,7 +47,8 @@ def bind(
     """
     recipe = recipe or read_recipe(module) or plain_recipe(module)
     names, supplied = host_names(module), dict(inputs or {})
-    _check_supplied(supplied, names, recipe)
+    _check_supplied(supplied, names)
+    _check_external(recipe, names.keys() - supplied.keys() - set(table.names))
     given = _structure_arrays(recipe, matrices or {}) | supplied
     known = _described(recipe) | given.keys()
     unknown = {name: span for name, span in names.items() if name not in known}
@@ -94,16 +95,17 @@ def _described(recipe: Recipe) -> set[str | None]:
     return names | {g.index for g in groupings} | {g.present for g in groupings}
 
 
-def _check_supplied(
-    supplied: Mapping[str, np.ndarray], names: Collection[str], recipe: Recipe
-) -> None:
+def _check_supplied(supplied: Mapping[str, np.ndarray], names: Collection[str]) -> None:
     for name, values in supplied.items():
         if name not in names:
             hint = did_you_mean(name, names) or f"its inputs are {listing(names)}"
             raise QvrcError(f"the program has no input '{name}'", hint=hint)
         if not np.isfinite(values).all():
             raise QvrcError(f"the input '{name}' has a missing or infinite value")
-    if (external := recipe.external) and external.name in names and external.name not in supplied:
+
+
+def _check_external(recipe: Recipe, lacking: Collection[str]) -> None:
+    if (external := recipe.external) and external.name in lacking:
         hint = f"supply it with --input {external.name}=FILE, or from Python with predictor="
         raise QvrcError(f"the predictor '{external.name}' has no values", hint=hint)
 

@@ -109,3 +109,48 @@ def test_a_prediction_interval_holds_the_true_effects():
     data = {"y": random.normal(A, np.sqrt(0.25 + 0.04), N), "v": np.full(N, 0.04)}
     row = check_recovery("y ~ meta_V(v)", data, {("sigma", ""): 0.5})["prediction_interval", ""]
     assert (row["q2.5"], row["q97.5"]) == pytest.approx((A - 0.98, A + 0.98), abs=0.3)
+
+
+def balanced_tree(depth, random, size):
+    """Newick text of height 1, and `size` Brownian traits at its tips, which are numbered."""
+    clades, traits = [f"t{tip:03}" for tip in range(2**depth)], 0
+    for level in range(depth):
+        traits += np.repeat(random.normal(size=(len(clades), size)), 2**level, axis=0) / depth**0.5
+        clades = [f"({a}:1,{b}:1)" for a, b in zip(clades[::2], clades[1::2], strict=True)]
+    return clades[0] + ";", traits
+
+
+def test_both_kinds_of_modelled_sd(tmp_path):
+    random = np.random.default_rng(11)
+    newick, traits = balanced_tree(6, random, 1)
+    (tmp_path / "tree.nwk").write_text(newick)
+    tip, g = np.arange(640) % 64, np.arange(640) // 8
+    u, w = random.normal(size=64), random.normal(size=80)
+    y = (np.exp(0.5 * u) * traits[:, 0])[tip] + (np.exp(B * w) * random.normal(size=80))[g]
+    data = {
+        "y": random.normal(y, 0.3),
+        "sp": [f"t{t:03}" for t in tip],
+        "g": g,
+        "u": u[tip],
+        "w": w[g],
+    }
+    spec = "bf(y ~ phylo(1 | sp) + (1 | g), sd(sp, phylogenetic) ~ u, sd(g) ~ w)"
+    truth = {("sd(sp, phylogenetic)", "u"): 0.5, ("sd(g)", "w"): B, ("sigma", ""): 0.3}
+    check_recovery(spec, data, truth, tree=tmp_path / "tree.nwk")
+
+
+@pytest.mark.parametrize("q", [2, 4])
+def test_correlated_phylogenetic_effects(tmp_path, q):
+    random = np.random.default_rng(12)
+    newick, traits = balanced_tree(5, random, 4)
+    (tmp_path / "tree.nwk").write_text(newick)
+    traits[:, 1] = 0.8 * traits[:, 0] + 0.6 * traits[:, 1]
+    tip = np.arange(384) % 32
+    y = random.normal(traits[tip, :2], 0.4 * np.exp(0.5 * (q == 4) * traits[tip, 2:]))
+    data = {"a": y[:, 0], "b": y[:, 1], "sp": [f"t{t:03}" for t in tip]}
+    sides = ["mu1 = a", "mu2 = b", "sigma1 =", "sigma2 ="][:q]
+    spec = f"bf({', '.join(f'{side} ~ phylo(1 | sp)' for side in sides)})"
+    sds = dict(zip(["mu1", "mu2", "sigma1", "sigma2"][:q], [1, 1, 0.5, 0.5], strict=False))
+    truth = {(name, "sd((Intercept) | phylo(sp))"): sd for name, sd in sds.items()}
+    truth |= {("mu1", "cor(mu1:(Intercept), mu2:(Intercept) | phylo(sp))"): 0.8, ("rho12", ""): 0}
+    check_recovery(spec, data, truth, tree=tmp_path / "tree.nwk")

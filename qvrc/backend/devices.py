@@ -68,8 +68,14 @@ def cluster(address: str, processes: int, rank: int) -> Iterator[None]:
         )
     except (RuntimeError, ValueError) as error:
         raise QvrcError(f"cannot join the cluster at {address}: {error}") from None
-    yield
-    jax.distributed.shutdown()  # waits for the others
+    results = os.dup(1)
+    os.dup2(2, 1)  # the library that connects CPUs reports on stdout
+    try:
+        yield
+        jax.distributed.shutdown()  # waits for the others
+    finally:
+        os.dup2(results, 1)
+        os.close(results)
 
 
 def cores() -> int:

@@ -136,7 +136,8 @@ def test_a_stopped_fit_leaves_the_earlier_file(number):
     Path("short.csv").write_text("".join(Path("data.csv").read_text().splitlines(True)[:-1]))
     endless = "fit model.qvr --data short.csv --chains 1 --warmup 10000000 --no-optimize"
     command = [sys.executable, "-m", "qvrc", *endless.split()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed_interrupts) as fit:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as fit:
         try:
             assert b"179" in fit.stderr.readline()  # the note on the rows: the work has begun
             with pytest.raises(subprocess.TimeoutExpired):
@@ -148,11 +149,6 @@ def test_a_stopped_fit_leaves_the_earlier_file(number):
         assert fit.stderr.read() == b""
     os.remove("short.csv")
     assert listing() == before and Path("model.nc").read_text() == "earlier"
-
-
-def heed_interrupts():
-    """A test run in the background inherits an ignored SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def test_a_full_disk_leaves_the_earlier_file():

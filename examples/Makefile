@@ -20,9 +20,10 @@ $(OUT)/lexdec.qvr: $(DATA)/lexdec.csv | $(OUT)
 	  --family lognormal --contrasts sum -o $@
 
 # Comparative: how does home range scale with body mass, among related species?
+# Home ranges are measured with error, so the prior keeps the residual SD away from zero.
 $(OUT)/mammals.qvr: $(DATA)/mammals.csv $(DATA)/mammals.nwk | $(OUT)
 	$(QVRC) emit "bf(log(homeRange) ~ log(bodyMass) + phylo(1 | species))" $< \
-	  --tree $(DATA)/mammals.nwk -o $@
+	  --tree $(DATA)/mammals.nwk --prior "sigma=Gamma(4, 4)" -o $@
 
 # Meta-analytic: does the BCG vaccine protect better far from the equator?
 $(OUT)/bcg.qvr: $(DATA)/bcg.csv | $(OUT)

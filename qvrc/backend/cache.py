@@ -57,8 +57,9 @@ def load(key: object, devices: list[Any]) -> Any | None:
             return None
         with suppress(OSError):
             path.touch()
+        code, arguments, results = pickle.loads(payload)
         return serialize_executable.deserialize_and_load(
-            *pickle.loads(payload), backend=devices[0].client, execution_devices=devices
+            code, arguments, results, devices[0].client, devices
         )
     return None
 

@@ -87,7 +87,7 @@ class Chains:
             return jax.lax.map(lambda pair: density.outputs(data, *pair), vectors)
 
         program = chain_program(density.log_density, *shape)
-        key = ("chain", density.log_density.key, shape)
+        key: object = ("chain", density.log_density.key, shape)
         work = 1e5 * (density.log_density.cost + _LEAPFROG_COST)
         self._advance = start(key, program, self.state, self._run(0, 1, 0.0), work)
         if density.target.tuning:
@@ -98,7 +98,7 @@ class Chains:
             )
         sizes = density.layout.size, density.noise.size
         vectors = tuple(np.zeros((count, self._capacity, size)) for size in sizes)
-        key = ("restore", density.outputs.key, 0)
+        key = ("restore", density.outputs.key)
         self._restore = start(
             key, restore, vectors, self._data(density.outputs), 4e3 * density.outputs.cost
         )

@@ -1,7 +1,6 @@
 """The graph's operations in JAX. Every density, prediction and sampler runs through this table."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from typing import Any
 
 import jax
@@ -20,8 +19,9 @@ def _softplus(x: Any) -> Any:
     """log(1 + e) = 2 atanh(e / (2 + e)), by its series: XLA does not vectorise a float64 log."""
     small = jnp.exp(-jnp.abs(x))
     ratio = small / (2.0 + small)
-    square = ratio * ratio
-    series = reduce(lambda total, odd: total * square + 2.0 / odd, range(31, 0, -2), 2.0 / 33)
+    square, series = ratio * ratio, jnp.zeros_like(x)
+    for odd in range(33, 0, -2):
+        series = series * square + 2.0 / odd
     return jnp.maximum(x, 0.0) + ratio * series
 
 
@@ -54,7 +54,7 @@ def _segment_sum(x: Any, index: Any, count: int) -> Any:
     return jax.ops.segment_sum(x, index, count, mode="promise_in_bounds")
 
 
-TABLE = (
+TABLE: operations.Table = (
     operations.elementwise(jnp, special)
     | operations.structural(jnp)
     | {

@@ -74,7 +74,7 @@ def _balance(positions: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 
 
 def _mixing(positions: np.ndarray, gradients: np.ndarray, widen: bool) -> np.ndarray:
-    """Among many coordinates these few hardly limit the step, so they can `widen` to their draws."""
+    """Among many coordinates these few hardly limit the step, so they may `widen` to fit."""
     draws, slopes = _covariance(positions), _covariance(gradients)
     root = _power(slopes, 0.5)
     mixing = _power(slopes, -0.5) @ _power(root @ draws @ root, 0.25)

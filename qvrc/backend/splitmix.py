@@ -31,13 +31,19 @@ def _as_key(number: Any) -> Any:
     return jax.lax.bitcast_convert_type(number.astype(jnp.uint64), jnp.uint32)
 
 
+def _bits(key: Any, width: int, shape: tuple[int, ...]) -> Any:
+    return (_stream(key, shape) >> 64 - width).astype(f"uint{width}")
+
+
+def _fold_in(key: Any, number: Any) -> Any:
+    return _as_key(_outputs(key, number.astype(jnp.uint64)))
+
+
 SPLITMIX = define_prng_impl(
     key_shape=(2,),
     seed=_as_key,
     split=lambda key, shape: _as_key(_stream(key, shape)),
-    random_bits=lambda key, width, shape: (_stream(key, shape) >> 64 - width).astype(
-        f"uint{width}"
-    ),
-    fold_in=lambda key, number: _as_key(_outputs(key, number.astype(jnp.uint64))),
+    random_bits=_bits,
+    fold_in=_fold_in,
     name="splitmix64",
 )

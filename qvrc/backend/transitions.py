@@ -100,7 +100,7 @@ def chain_program(
         _, average = hmc_util.dual_averaging()
         transition = _nuts if method == "nuts" else _hmc  # SVI only evaluates starting points
 
-        generator = SPLITMIX if jax.config.jax_enable_x64 else None
+        generator = SPLITMIX if chain.position.dtype == jnp.float64 else None  # it needs 64 bits
 
         def iterate(number: Any, carried: Any) -> Any:
             chain, *records = carried

@@ -1,4 +1,4 @@
-"""Which arrays are affine in some latents: an offset plus terms, weight x scales x source[index]."""
+"""Which arrays are affine in some latents: offset + sum of weight x scales x source[index]."""
 
 from __future__ import annotations
 

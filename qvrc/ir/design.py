@@ -79,7 +79,7 @@ class Block:
 
     @cached_property
     def loadings(self) -> Node:
-        """Columns by strands by levels; by 1 if they are the same, or averaged under a structure."""
+        """Columns by strands by levels, or by 1 if levels agree. A structure takes their mean."""
         matrix = graph.stack(
             column.loadings.get(strand, graph.lift(0.0)) * scale
             for column, scale in zip(self.columns, self._level_scales, strict=True)
@@ -99,7 +99,7 @@ class Block:
     def _lanes(self) -> tuple[int, Node]:
         """A gather's gradient stalls on runs of one index, so such rows take turns among copies."""
         rows = len(self.levels)
-        runs = np.count_nonzero(np.diff(self.levels))
+        runs = int(np.count_nonzero(np.diff(self.levels)))
         lanes = _LANES if rows >= max(_MANY_ROWS, 2 * _LANES * runs) else 1
         return lanes, graph.lift(self.levels + self.count * (np.arange(rows) % lanes))
 

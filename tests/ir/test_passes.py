@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from programs import BODIES, ROWS, build, data, disguised
 from scipy import stats
 
+from bench.programs import BODIES, ROWS, build, data, disguised
 from qvrc.backend.density import Density
 from qvrc.backend.interpreter import compute
 from qvrc.ir.passes import optimise

@@ -1,8 +1,8 @@
 """Draws from a Gaussian whose precision is nested blocks less a low-rank part, as a graph.
 
 The strands u of a nest have effects e = loadings u, precision I + loadings' (H - R R') loadings and
-linear term loadings' pull. H is block-diagonal by level, apart from each level's ancestors, so it is
-eliminated level by level; R, the reach of the coefficients, has only a few columns. The level is
+linear term loadings' pull. H is block-diagonal by level, apart from each level's ancestors, so it
+is eliminated level by level; R, the reach of the coefficients, has only a few columns. The level is
 the last axis of every array.
 """
 

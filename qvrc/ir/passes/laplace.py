@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-
 from qvrc.ir.design import Block, Design
 from qvrc.ir.graph import Node
 from qvrc.ir.linear_map import LinearMap, coefficients

@@ -100,7 +100,8 @@ def _regrouped(target: Target, sites: frozenset[str], rows: int) -> Regrouped:
 
 def _describe(design: Design) -> str:
     groups = [
-        f"{listing(dict.fromkeys(s.site.detail for s in block.strands))} over {block.count:,} levels"
+        listing(dict.fromkeys(strand.site.detail for strand in block.strands))
+        + f" over {block.count:,} levels"
         + " with a structure" * bool(block.structure)
         for block in design.blocks
     ]

@@ -76,7 +76,7 @@ BODIES = {
         sample z : Cell <- Normal(loc=0.0, scale=1.0)
         let alpha = factor k : Two, j : G in s[k] * z[j * 2 + k]
         let eta = factor k : Two in a[k] * x + alpha[k, g]
-        let logits = factor i : Resp in factor c : Three in {0 -> 0.0, 1 -> eta[0, i], 2 -> eta[1, i]}
+        let logits = factor i : Resp in [0.0, eta[0, i], eta[1, i]]
         observe kind : Resp <- Categorical(logits=logits)
     """,
     "bounds": """

@@ -56,7 +56,7 @@ def test_a_tip_is_found_with_spaces_for_underscores():
 
 
 def test_absent_species_are_listed():
-    with pytest.raises(QvrcError, match="lacks 2 of the 3 .*'A', 'e'.*did you mean 'a'"):
+    with pytest.raises(QvrcError, match="lacks 2 of .*'A', 'e'.*did you mean 'a'"):
         read_tree(TREE).arrays(["A", "d", "e"])
 
 

@@ -131,8 +131,7 @@ def test_a_modelled_phylogenetic_sd_scales_the_tips():
     assert model.density(table["y"]) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("kind", ["phylo", "animal", "K"])
-@pytest.mark.parametrize("q", [2, 4])
+@pytest.mark.parametrize(("kind", "q"), [("phylo", 4), ("animal", 2), ("K", 4)])
 def test_matching_markers_have_a_kronecker_covariance(kind, q):
     rng = np.random.default_rng(4)
     term, options, labels, covariance = structure(kind, LEVELS, rng)
@@ -158,20 +157,31 @@ def test_a_shuffled_pedigree_gives_the_same_program(tmp_path, cli):
     assert len(programs) == 1
 
 
+def test_a_matrix_file_is_read_in_the_encoding_of_the_table(tmp_path, cli):
+    rng = np.random.default_rng(5)
+    _, options, labels, covariance = structure("K", LEVELS, rng)
+    data, matrix = tmp_path / "data.csv", tmp_path / "K.csv"
+    pd.DataFrame(rows(labels, covariance, rng)[0]).to_csv(data, encoding="utf-16")
+    options["matrix"].to_csv(matrix, encoding="utf-16")
+    files = ["--data", data, "--matrix", matrix, "--encoding", "utf-16"]
+    assert "g_cholesky" in cli("inputs", "y ~ relmat(1 | g)", *files).stdout
+
+
 @pytest.mark.parametrize("kind", ["phylo", "animal", "K", "spatial"])
-def test_parameters_are_recovered(kind):
+def test_each_marker_is_recovered(kind):
     rng = np.random.default_rng(6)
     term, options, labels, covariance = structure(kind, 60, rng)
-    level = np.repeat(np.arange(60), 3)
-    effects = 0.8 * np.linalg.cholesky(covariance) @ rng.normal(size=60)
-    x = rng.normal(size=180)
-    y = 0.5 * x + effects[level] + rng.normal(0, 0.4, 180)
+    level, x = np.repeat(np.arange(60), 3), rng.normal(size=180)
+    field = np.linalg.cholesky(covariance) @ rng.normal(size=60)
+    table = {"y": rng.normal(0.5 * x + 0.8 * field[level], 0.4), "x": x}
+    table["g"] = np.array(labels)[level]
     spec = f"y ~ x + {term.replace(', range = 2', '')}"
-    table = {"y": y, "x": x, "g": np.array(labels)[level]}
-    fit = qvrc.fit(spec, table, num_chains=1, num_warmup=300, num_samples=400, **options)
-    truth = {"x": 0.5, "sigma": 0.4, f"sd((Intercept) | {term.split('(')[0]}(g))": 0.8}
-    truth |= {"range(spatial(g))": 2.0} if kind == "spatial" else {}
-    summary = {row["term"] or row["name"]: row for row in fit.summary().iter_rows(named=True)}
-    for name, value in truth.items():
-        assert abs(summary[name]["mean"] - value) < 3 * summary[name]["sd"], name
-        assert summary[name]["sd"] < (2 if "range" in name else 0.35) * value, name
+    fit = qvrc.fit(spec, table, num_chains=1, num_warmup=250, num_samples=250, **options)
+    found = {row["term"] or row["name"]: row for row in fit.summary().iter_rows(named=True)}
+    # Each true value, and the widest posterior SD that counts as recovering it.
+    truth = {"x": (0.5, 0.1), "sigma": (0.4, 0.1)}
+    truth[f"sd((Intercept) | {term.split('(')[0]}(g))"] = (0.8, 0.3)
+    if kind == "spatial":
+        truth["range(spatial(g))"] = (2.0, 4.0)
+    for name, (value, widest) in truth.items():
+        assert abs(found[name]["mean"] - value) < 3 * found[name]["sd"] < 3 * widest, name

@@ -2,12 +2,12 @@
 
 A `Structure.stored` holds the relation (`kind`, `relation`) and the program's names for its parts:
 `arrays` and `parameters` by role, and `fields`, the latent behind each field.
+Stored programs rebuild their host data here, so its layout is part of format 1.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 import msgspec
@@ -16,15 +16,16 @@ import numpy as np
 from qvrc.data.recipe import Recipe, Record, Structure
 from qvrc.data.recipe_lines import damaged
 from qvrc.data.structures.base import FieldDraws, Matrices, Relation
+from qvrc.data.structures.matrix import Covariance, SamplingCovariance
+from qvrc.data.structures.matrix_files import find_matrix, recent_matrix
+from qvrc.data.structures.pedigree import Pedigree
+from qvrc.data.structures.phylogeny import Phylogeny
+from qvrc.data.structures.sites import Sites
 from qvrc.errors import QvrcError
 
-# By kind, the module and the class. A module is imported when a program uses it.
-_RELATIONS = {
-    "tree": ("phylogeny", "Phylogeny"),
-    "pedigree": ("pedigree", "Pedigree"),
-    "map": ("sites", "Sites"),
-    "matrix": ("matrix", "Covariance"),
-    "sampling covariance": ("matrix", "SamplingCovariance"),
+_RELATIONS: dict[str, type[Relation]] = {
+    relation.kind: relation
+    for relation in (Phylogeny, Pedigree, Sites, Covariance, SamplingCovariance)
 }
 
 
@@ -36,10 +37,13 @@ class Stored(Record):
     parameters: dict[str, str] = {}
 
 
-def host_arrays(recipe: Recipe, matrices: Matrices) -> dict[str, np.ndarray]:
+def host_arrays(
+    recipe: Recipe, matrices: Matrices, encoding: str | None = None
+) -> dict[str, np.ndarray]:
     """The host data of every structure, for the levels that the program was emitted with."""
     if matrices and not _digests(recipe):
         raise QvrcError("--matrix is given, and the program has no matrix", hint="leave it out")
+    matrices = {s["digest"]: find_matrix(s, matrices, encoding) for s in _digests(recipe)}
     named = {}
     for structure in recipe.structures.values():
         stored, relation = _restore(structure, matrices)
@@ -84,15 +88,18 @@ def used_matrices(recipe: Recipe, matrices: Matrices) -> dict[str, tuple[list[st
 
     The result serves as `matrices` in its turn.
     """
-    from qvrc.data.structures.matrix_files import find_matrix
-
-    found = [find_matrix(stored, matrices) for stored in _digests(recipe)]
+    found = [recent_matrix(s["digest"]) or find_matrix(s, matrices) for s in _digests(recipe)]
     return {matrix.digest: (matrix.labels, matrix.entries) for matrix in found}
 
 
 def _digests(recipe: Recipe) -> list[dict[str, Any]]:
     relations = [_stored(structure).relation for structure in recipe.structures.values()]
-    return [stored for stored in relations if "digest" in stored]
+    matrices = [stored for stored in relations if "digest" in stored]
+    if not all(
+        isinstance(s["digest"], str) and isinstance(s.get("name", 0), str | None) for s in matrices
+    ):
+        raise damaged("its matrix cannot be read")
+    return matrices
 
 
 def _stored(structure: Structure) -> Stored:
@@ -105,8 +112,6 @@ def _stored(structure: Structure) -> Stored:
 def _restore(structure: Structure, matrices: Matrices) -> tuple[Stored, Relation]:
     stored = _stored(structure)
     try:
-        module, name = _RELATIONS[stored.kind]
-        relation = getattr(import_module(f"{__name__}.{module}"), name)
-        return stored, relation.restored(stored.relation, matrices)
+        return stored, _RELATIONS[stored.kind].restored(stored.relation, matrices)
     except (KeyError, IndexError, TypeError, ValueError):
         raise damaged(f"its {stored.kind} cannot be read") from None

@@ -71,8 +71,7 @@ def locate(levels: Sequence[str], members: Sequence[str], kind: str) -> np.ndarr
     near = did_you_mean(absent[0], sorted(positions.keys() - set(levels))[:20_000])
     examples = listing(map(repr, members), 3)
     raise QvrcError(
-        f"the {kind} lacks {len(absent):,} of the {len(levels):,} levels in the data: "
-        f"{listing(map(repr, absent), 20)}",
+        f"the {kind} lacks {len(absent):,} of the data's levels: {listing(map(repr, absent), 20)}",
         hint=f"for {absent[0]!r}, {near}"
         if near
         else f"add them, or drop their rows; it has {examples}",

@@ -9,7 +9,6 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -45,6 +44,8 @@ _recent: deque[Matrix] = deque(maxlen=8)
 
 def read_matrix(source: Any, encoding: str | None = None) -> Matrix:
     """A matrix from a table, or from a pair of its labels and its entries."""
+    if isinstance(source, Matrix):
+        return source
     if isinstance(source, np.ndarray | list):
         hint = "levels are matched by name: give a data frame, or the pair (labels, matrix)"
         raise QvrcError("the matrix has no labels", hint=hint)
@@ -63,19 +64,26 @@ def read_matrix(source: Any, encoding: str | None = None) -> Matrix:
     labels = sorted(rows)
     _check_symmetry(entries, labels, origin)
     matrix = Matrix(labels, (entries + entries.T) / 2 + 0.0, origin)  # adding 0 turns -0 into 0
-    if all(matrix.digest != other.digest for other in _recent):
+    if not recent_matrix(matrix.digest):
         _recent.append(matrix)
     return matrix
 
 
-def find_matrix(stored: Mapping[str, Any], matrices: Matrices) -> Matrix:
+def recent_matrix(digest: str) -> Matrix | None:
+    return next((matrix for matrix in _recent if matrix.digest == digest), None)
+
+
+def find_matrix(
+    stored: Mapping[str, Any], matrices: Matrices, encoding: str | None = None
+) -> Matrix:
     """The matrix that a recipe knows by its digest, under whatever name it is given now."""
     digest, name = stored["digest"], stored["name"]
-    keys = [key for key in (digest, name) if key in matrices][:1] or list(matrices)
-    pipes = [key for key in keys if _is_pipe(matrices[key])]
-    recent = list(_recent) if pipes or not keys or name not in matrices else []
-    for matrix in chain(recent, (read_matrix(matrices[key]) for key in keys)):
-        if matrix.digest == digest:
+    own = [key for key in (digest, name) if key in matrices][:1]
+    if (not own or _is_pipe(matrices[own[0]])) and (matrix := recent_matrix(digest)):
+        return matrix
+    keys = own or list(matrices)
+    for key in keys:
+        if (matrix := read_matrix(matrices[key], encoding)).digest == digest:
             return matrix
     option = f"--matrix {name}=FILE" if name else "--matrix FILE"
     raise QvrcError(

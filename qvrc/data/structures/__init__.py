@@ -29,7 +29,7 @@ _RELATIONS: dict[str, type[Relation]] = {
 }
 
 
-class Stored(Record):
+class Stored(Record, frozen=True):
     kind: str
     relation: dict[str, Any]
     arrays: dict[str, str]
@@ -44,7 +44,7 @@ def host_arrays(
     if matrices and not _digests(recipe):
         raise QvrcError("--matrix is given, and the program has no matrix", hint="leave it out")
     matrices = {s["digest"]: find_matrix(s, matrices, encoding) for s in _digests(recipe)}
-    named = {}
+    named: dict[str, np.ndarray] = {}
     for structure in recipe.structures.values():
         stored, relation = _restore(structure, matrices)
         arrays = relation.arrays(recipe.groupings[structure.grouping].labels)

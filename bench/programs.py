@@ -50,6 +50,13 @@ BODIES = {
     + _SECOND.format("Edge")
     + "let walk = cumsum(tour_weight * u[tour_edge])\n"
     + _GAUSSIAN.format("s * z[g] + t * walk[tip]"),
+    "tree alone": _LINE.replace("z : G", "z : Edge")
+    + "let walk = cumsum(tour_weight * z[tour_edge])\n"
+    + _GAUSSIAN.format("s * walk[tip]"),
+    "tree with slopes": (_LINE + _SECOND.format("G")).replace(": G", ": Edge")
+    + "let walk = cumsum(tour_weight * z[tour_edge])\n"
+    + "let slopes = cumsum(tour_weight * u[tour_edge])\n"
+    + _GAUSSIAN.format("s * walk[tip] + t * slopes[tip] * x"),
     "range": _LINE
     + "sample t <- Gamma(concentration=2.0, rate=2.0)\n"
     + "let field = factor i : G in sum(basis[i] * (pow(spectrum, t) * z))\n"

@@ -15,7 +15,7 @@ from qvrc.ir.linear_map import LinearMap, coefficients
 
 MOST_FIXED = 1000  # columns of X
 LONGEST_FIXED = 40  # a longer latent that is gathered to the rows is a group effect
-MOST_STRANDS = 16
+MOST_STRANDS = 10
 _LANES, _MANY_ROWS = 4, 2000
 
 
@@ -72,28 +72,30 @@ class Block:
         return [graph.take(scale, self.first_rows) if scale.shape else scale for scale in rows]
 
     @cached_property
-    def effects(self) -> Node:
-        """Columns by levels."""
+    def effects(self) -> list[Node]:
+        """Each column's, by level."""
         scaled = zip(self.columns, self._level_scales, strict=True)
-        return graph.stack(column.effect * scale for column, scale in scaled)
+        return [column.effect * scale for column, scale in scaled]
 
     @cached_property
-    def loadings(self) -> Node:
-        """Columns by strands by levels, or by 1 if levels agree. A structure takes their mean."""
-        matrix = graph.stack(
-            column.loadings.get(strand, graph.lift(0.0)) * scale
+    def loadings(self) -> list[list[Node]]:
+        """Columns by strands. Each is a scalar or runs over the levels; a structure's is a mean."""
+
+        def loading(node: Node) -> Node:
+            return graph.fold("mean", node) if self.structure and node.shape else node
+
+        return [
+            [loading(column.loadings.get(strand, 0.0) * scale) for strand in self.strands]
             for column, scale in zip(self.columns, self._level_scales, strict=True)
-            for strand in self.strands
-        )
-        if self.structure and matrix.ndim > 1:
-            matrix = graph.fold("mean", matrix)
-        return graph.reshape(matrix, len(self.columns), len(self.strands), -1)
+        ]
 
     @cached_property
-    def unstructured_effects(self) -> Node:
-        """What the structure turns into the effects."""
-        sites = graph.stack(graph.reshape(strand.site, -1) for strand in self.strands)
-        return graph.fold("sum", self.loadings * sites, 1)
+    def structure_variables(self) -> list[Node]:
+        """The other latents that the structure depends on, such as a spatial range."""
+        if not self.structure:
+            return []
+        nodes = graph.ordered(coefficients(*self.structure))
+        return [node for node in nodes if node.op == "variable"]
 
     @cached_property
     def _lanes(self) -> tuple[int, Node]:

@@ -23,7 +23,7 @@ def coefficients(root: Node, variable: Node) -> list[Node]:
 
 
 class LinearMap:
-    """Acts on the columns of a matrix. `known` holds the values of the `coefficients`."""
+    """Acts on the columns of a matrix. `known` holds the values of the other variables."""
 
     def __init__(self, root: Node, variable: Node, known: Mapping[Node, np.ndarray]) -> None:
         def is_linear(node: Node) -> bool:

@@ -19,6 +19,8 @@ FIRING = {
     "slopes": EXACT,
     "nested": EXACT,
     "centred": EXACT,
+    "tree alone": EXACT,
+    "tree with slopes": {"regroup", "gram", "whiten"},
     "crossed": {"regroup", "gram", "whiten"},
     "tree": {"regroup", "gram", "whiten"},
     "range": {"regroup", "gram", "whiten"},

@@ -68,12 +68,13 @@ def _sum_of_squares(design: Design, problem: LeastSquares) -> Node:
         triangle = np.linalg.qr(np.vstack([triangle, rows.T]), mode="r")
     parts = [graph.total(graph.square(triangle @ signed))]
     for block in design.blocks:
-        effects = block.effects
-        weights = [problem.weight * column.weight for column in block.columns]
-        cross = np.array([[block.sums(w * x) for w in weights] for x in columns])
-        own = np.array([[block.sums(w * c.weight) for c in block.columns] for w in weights])
-        pull = 2.0 * graph.reshape(signed @ cross.reshape(len(columns), -1), *effects.shape)
-        parts.append(graph.total(effects * (pull + graph.fold("sum", own * effects, 1))))
+        products = []
+        for column in block.columns:
+            weight = problem.weight * column.weight
+            cross = np.array([2.0 * block.sums(weight * x) for x in columns])
+            own = [block.sums(weight * other.weight) * other.effect for other in block.columns]
+            products.append(column.effect * graph.add_all([signed @ cross, *own]))
+        parts.append(graph.total(graph.add_all(products)))
     parts += [2.0 * _between(a, b, problem.weight) for a, b in combinations(design.blocks, 2)]
     return graph.add_all(parts)
 
@@ -89,10 +90,13 @@ def _between(first: Block, second: Block, weight: np.ndarray) -> Node:
         ]
     )
     if first.count * second.count <= _DENSE_GAIN * len(cells):
-        dense = np.zeros((len(first.columns), first.count, len(second.columns), second.count))
-        dense[:, left, :, right] = sums.transpose(2, 0, 1)
-        a, b = (graph.reshape(block.effects, -1) for block in (first, second))
-        return graph.total(a * (dense.reshape(a.size, b.size) @ b))
+        dense = np.zeros((*sums.shape[:2], first.count, second.count))
+        dense[:, :, left, right] = sums
+        products = [
+            a.effect * graph.add_all(dense[i, j] @ b.effect for j, b in enumerate(second.columns))
+            for i, a in enumerate(first.columns)
+        ]
+        return graph.total(graph.add_all(products))
     indices = graph.lift(left), graph.lift(right)
     products = [
         graph.take(a.effect, indices[0]) * graph.take(b.effect, indices[1]) * sums[i, j]

@@ -5,20 +5,23 @@ They are variables of the graph, so that new values need no new compilation.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from qvrc.ir import graph
 from qvrc.ir.design import Block, Design
 from qvrc.ir.graph import Node
-from qvrc.ir.linear_map import LinearMap, coefficients
+from qvrc.ir.linear_map import LinearMap
 from qvrc.ir.operations import segment_sum
+from qvrc.ir.passes.elimination import dot
 from qvrc.ir.passes.rotation import informed_rotation, rotated_directions
 from qvrc.ir.target import Curvature
 
 _SHARED = 0.25  # a combination of coefficients is tied to a nest that explains this much of it
 _MOST_TIED = 24
+_NUDGE = 0.1
 
 Settings = dict[str, np.ndarray]
 
@@ -45,6 +48,7 @@ class _Sums:
     cross: np.ndarray  # with the rotated coefficients
     slope: np.ndarray
     effects: np.ndarray  # where the approximation was made
+    known: int | None = None  # under a structure, later directions have rough information
 
 
 class Laplace:
@@ -54,26 +58,33 @@ class Laplace:
     the others at their present means. With one nest and Gaussian rows nothing is approximate.
     """
 
-    def __init__(self, design: Design, precision: Node, exact: bool, margin: float) -> None:
+    def __init__(
+        self,
+        design: Design,
+        precision: Node,
+        exact: bool,
+        margin: float = 0.0,  # kept between the reach and a singular matrix
+        positive: Sequence[Node] = (),
+    ) -> None:
         self.design, self.precision, self.exact, self.margin = design, precision, exact, margin
-        self.nests = nests_of(design)
+        self.nests, self.positive = nests_of(design), set(positive)
         self.ranks: dict[int, int] = {}  # fixed by the first call, since they decide the shapes
-        watched = [precision, design.beta, *(block.effects for block in design.blocks)]
-        for block in design.blocks:
-            if block.structure:
-                watched += [block.unstructured_effects, *coefficients(*block.structure)]
-        self.watched = tuple(watched)
+        self._scales = [precision, *(v for b in design.blocks for v in b.structure_variables)]
+        effects = [effect for block in design.blocks for effect in block.effects]
+        inner = [effect for b in design.blocks if b.structure for effect in _inner_effects(b)]
+        self.watched = (*self._scales, design.beta, *effects, *inner)
+
+    def followed(self, block: Block) -> list[Node]:
+        """The latents of a structure whose effect on each direction is taken as a power."""
+        return [v for v in block.structure_variables if v in self.positive and not v.shape]
 
     def number(self, block: Block) -> int:
         return self.design.blocks.index(block)
 
     def first_guess(self) -> Curvature:
-        """Unit information and no pull. A structure's latent coefficients are taken as 1."""
+        """Unit information and no pull. The latents of a structure are taken as 1."""
         count, rows = len(self.design.predictors), self.design.rows
-        ones = {self.precision}.union(
-            *(coefficients(*block.structure) for block in self.design.blocks if block.structure)
-        )
-        watched = [np.full(node.shape, float(node in ones)) for node in self.watched]
+        watched = [np.full(node.shape, float(node in self._scales)) for node in self.watched]
         information = np.broadcast_to(np.eye(count)[:, :, None], (count, count, rows))
         return Curvature(np.zeros((count, rows)), information, watched)
 
@@ -89,7 +100,7 @@ class Laplace:
             moved = sum(np.einsum("cpg,cg->p", own.cross, own.effects) for own in sums)
             settings["pull"] = settings["pull"] + moved
             for block, own in zip(nest, sums, strict=True):
-                settings[f"cross {self.number(block)}"] = own.cross.transpose(1, 0, 2)
+                settings[f"cross {self.number(block)}"] = own.cross
                 if not self.exact:  # the slope that is left when the coefficients have followed
                     step = variance * (gradient - beta / at[self.precision])
                     own.slope = own.slope - np.einsum("cpg,p->cg", own.cross, step)
@@ -137,7 +148,9 @@ class Laplace:
                 for column, x in zip(predictor.columns, predictor.matrix, strict=True):
                     own[column] += block.sums(w[k] * x)
         slopes = np.array([block.sums(slope[c.predictor] * c.weight) for c in block.columns])
-        return _Sums(information, vectors.T @ cross, slopes, at[block.effects])
+        return _Sums(
+            information, vectors.T @ cross, slopes, np.array([at[e] for e in block.effects])
+        )
 
     def _rotate(self, block: Block, sums: _Sums, at: Mapping[Node, np.ndarray]) -> Settings:
         """Move the sums from the levels to the directions of the structure's latent.
@@ -146,37 +159,47 @@ class Laplace:
         """
         assert block.structure is not None
         operator, elements = LinearMap(*block.structure, at), block.strands[0].elements
-        overall = sums.information[0].sum(2)
-        shares = np.einsum("ccg,c->g", sums.information[0], 1 / (np.diag(overall) + 1e-300))
+        own, overall = sums.information[0], sums.information[0].sum(2)
+        shares = np.einsum("ccg,c->g", own, 1 / (np.diag(overall) + 1e-300)) / len(overall)
+        # The effects that imitate a coefficient must stay the same under that simplification.
+        cross = sums.cross
+        if len(overall) > 1:
+            cross = np.einsum("cd,gdp,g->cpg", overall, _solved(own, cross), shares)
 
         def spread(rows: np.ndarray) -> np.ndarray:
             result = np.zeros((operator.root.size, len(rows)))
             result[elements] = rows.T
             return result
 
-        count = rotated_directions(block.count, block.width)
-        rotation, diagonal = informed_rotation(operator, spread(shares[None])[:, 0], count)
+        count = rotated_directions(block.count, block.width, self.exact)
+        rotation = informed_rotation(operator, spread(shares[None])[:, 0], count, self.exact)
 
         def pulled(array: np.ndarray) -> np.ndarray:
             rows = operator.adjoint(spread(array.reshape(-1, block.count))).T
             return rotation.inward(rows).reshape(*array.shape[:-1], block.width)
 
-        sums.information = [overall[:, :, None] * diagonal / len(overall)]
-        sums.cross, sums.slope = pulled(sums.cross), pulled(sums.slope)
-        sums.effects = rotation.inward(at[block.unstructured_effects])
+        diagonal = rotation.diagonal(operator, operator) + 1e-300
+        sums.information = [overall[:, :, None] * np.r_[rotation.eigenvalues, diagonal[count:]]]
+        sums.cross, sums.slope, sums.known = pulled(cross), pulled(sums.slope), count
+        sums.effects = rotation.inward(np.array([at[e] for e in _inner_effects(block)]))
         number = self.number(block)
-        return {
+        settings = {
             f"reflectors {number}": rotation.reflectors,
             f"triangle {number}": rotation.triangle,
         }
+        for k, variable in enumerate(self.followed(block)):
+            moved = LinearMap(*block.structure, {**at, variable: at[variable] * np.exp(_NUDGE)})
+            ratio = np.clip(rotation.diagonal(operator, moved) / diagonal, 0.7, 1.4)
+            settings[f"elasticity {number} {k}"] = np.log(ratio) / _NUDGE
+            settings[f"centre {number} {k}"] = np.log(at[variable])
+        return settings
 
     def _tables(self, position: int, sums: list[_Sums], deviation: np.ndarray) -> Settings:
-        """The tables of a nest's links. In the exact case they lack the reach of the coefficients,
-        which then follows the scale of the rows."""
+        """Of a nest's links. An exact reach is left unscaled, to follow the scale of the rows."""
         nest = self.nests[position]
         pulls = [own.slope.copy() for own in sums]
         if self.exact:
-            reaches = [own.cross[:, :0] for own in sums]
+            reaches = [own.cross for own in sums]
         else:
             reaches = self._reaches(position, sums, deviation)
             tied = sum(
@@ -190,12 +213,12 @@ class Laplace:
                     pulls[i] += np.einsum("cdg,dg->cg", between, sums[j].effects[:, parent])
                     upward = np.einsum("cdg,cg->gd", between, own.effects)
                     pulls[j] += segment_sum(upward, parent, nest[j].count).T
-        return {
-            f"table {self.number(block)}": np.concatenate(
-                [*own.information, reach, pull[:, None]], 1
-            )
-            for block, own, reach, pull in zip(nest, sums, reaches, pulls, strict=True)
-        }
+        settings = {}
+        for block, own, reach, pull in zip(nest, sums, reaches, pulls, strict=True):
+            number = self.number(block)
+            settings[f"table {number}"] = np.concatenate([*own.information, pull[:, None]], 1)
+            settings[f"reach {number}"] = reach
+        return settings
 
     def _reaches(self, position: int, sums: list[_Sums], deviation: np.ndarray) -> list[np.ndarray]:
         """The cross sums for those combinations of coefficients that the nest can imitate."""
@@ -204,18 +227,39 @@ class Laplace:
         shares, directions = np.linalg.eigh(sum(overlaps))
         tied = min(int((shares > _SHARED).sum()), _MOST_TIED)
         first = len(shares) - self.ranks.setdefault(position, tied)
-        directions = directions[:, first:] * (1 - self.margin)
-        if self.nests[position][0].structure:  # its information is approximate
-            directions /= np.sqrt(np.maximum(shares[first:], 1.0))
-        return [directions.T @ reach for reach in scaled]
+        reaches = [directions[:, first:].T @ reach * (1 - self.margin) for reach in scaled]
+        if sums[0].known is not None:
+            _limit(reaches[0], sums[0].information[0], sums[0].known, 1 - self.margin)
+        return reaches
+
+
+def _limit(reach: np.ndarray, information: np.ndarray, known: int, most: float) -> None:
+    """Shrink a reach until the precision is positive, first where the information is rough."""
+    sure, rough = (
+        np.diag(_overlap(information[..., part], reach[..., part]))
+        for part in (slice(known), slice(known, None))
+    )
+    reach[..., known:] *= np.sqrt(np.clip((most - sure) / (rough + 1e-300), 0, 1))[:, None]
+    shares, directions = np.linalg.eigh(_overlap(information, reach))
+    reach[:] = (directions / np.sqrt(np.maximum(shares / most, 1.0))).T @ reach
+
+
+def _inner_effects(block: Block) -> list[Node]:
+    """What a structure turns into the block's effects."""
+    sites = [graph.reshape(strand.site, -1) for strand in block.strands]
+    return [graph.broadcast(dot(row, sites), (block.width,)) for row in block.loadings]
+
+
+def _solved(information: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """H^-1 R, with the level first."""
+    by_level = information.transpose(2, 0, 1)
+    ridge = 1e-12 * np.einsum("gcc->gc", by_level)[:, :, None] + 1e-100
+    return np.linalg.solve(by_level + ridge * np.eye(len(information)), reach.transpose(2, 0, 1))
 
 
 def _overlap(information: np.ndarray, reach: np.ndarray) -> np.ndarray:
     """The sum over levels of R' H^-1 R."""
-    by_level = information.transpose(2, 0, 1)
-    ridge = 1e-12 * np.einsum("gcc->gc", by_level)[:, :, None] + 1e-100
-    solved = np.linalg.solve(by_level + ridge * np.eye(len(information)), reach.transpose(2, 0, 1))
-    return np.asarray(np.tensordot(reach, solved, ([2, 0], [0, 1])))
+    return np.asarray(np.tensordot(reach, _solved(information, reach), ([2, 0], [0, 1])))
 
 
 def _positive(information: np.ndarray) -> np.ndarray:

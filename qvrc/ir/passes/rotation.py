@@ -9,12 +9,17 @@ import numpy as np
 from qvrc.ir.linear_map import LinearMap
 
 _ENTRIES = 80_000  # of the reflectors, which every gradient reads four times
-_FEWEST = 48
+_ENTRIES_IF_EXACT = 1_000_000  # far fewer gradients are then needed
+_FEWEST = 32
 _PROBES = 96
 
 
-def rotated_directions(levels: int, size: int) -> int:
-    return min(levels, size, max(_ENTRIES // size, _FEWEST))
+def can_rotate_fully(levels: int, size: int) -> bool:
+    return min(levels, size) * max(levels, size) <= _ENTRIES_IF_EXACT
+
+
+def rotated_directions(levels: int, size: int, exact: bool) -> int:
+    return min(levels, size, size if exact else max(_ENTRIES // size, _FEWEST))
 
 
 @dataclass(frozen=True)
@@ -23,37 +28,39 @@ class Rotation:
 
     reflectors: np.ndarray  # Y
     triangle: np.ndarray  # T
+    probes: np.ndarray  # columns whose outer products add up to about the weights
+    eigenvalues: np.ndarray
 
     def inward(self, rows: np.ndarray) -> np.ndarray:
         """Q' x, for each row x."""
         return np.asarray(rows - rows @ self.reflectors.T @ self.triangle @ self.reflectors)
 
+    def diagonal(self, a: LinearMap, b: LinearMap) -> np.ndarray:
+        """Of Q' A' diag(weights) B Q."""
+        left, right = (self.inward(operator.adjoint(self.probes).T) for operator in (a, b))
+        return np.asarray((left * right).sum(0))
+
 
 def informed_rotation(
-    operator: LinearMap, weights: np.ndarray, count: int
-) -> tuple[Rotation, np.ndarray]:
-    """A rotation towards the top eigenvectors of A' diag(weights) A, and that matrix's diagonal
-    after it. Both are estimated from a fixed sketch where A has many rows."""
+    operator: LinearMap, weights: np.ndarray, count: int, exact: bool
+) -> Rotation:
+    """A rotation towards the top eigenvectors of A' diag(weights) A.
+
+    Where A has many rows, they are estimated from a fixed random sketch.
+    """
     used, root = np.flatnonzero(weights), np.sqrt(weights)[:, None]
     rng = np.random.default_rng(0)
-    whole = len(used) <= 3 * count
-    if whole:
-        sketch = np.zeros((len(weights), max(len(used), count)))
+    if exact or len(used) <= 4 * count:
+        probes = sketch = np.zeros((len(weights), max(len(used), count)))
         sketch[used, np.arange(len(used))] = 1.0
     else:
+        probes = rng.choice([-1.0, 1.0], (len(weights), _PROBES)) / np.sqrt(_PROBES)
         sketch = rng.standard_normal((len(weights), count + 16))
         for _ in range(3):
             sketch = np.linalg.qr(root * operator.forward(operator.adjoint(root * sketch)))[0]
-    images = operator.adjoint(root * sketch)
-    values, vectors = (a[..., ::-1][..., :count] for a in np.linalg.eigh(images.T @ images))
-    packed, scales = np.linalg.qr(images @ vectors, "raw")
+    vectors, values, _ = np.linalg.svd(operator.adjoint(root * sketch), full_matrices=False)
+    packed, scales = np.linalg.qr(vectors[:, :count], mode="raw")
     reflectors = np.triu(packed, 1) + np.eye(*packed.shape)
     reflectors[scales == 0] = 0.0
     inverse = np.triu(reflectors @ reflectors.T, 1) + np.diag(1 / np.where(scales, scales, 1.0))
-    rotation = Rotation(reflectors, np.linalg.inv(inverse))
-    if not whole:
-        probes = rng.choice([-1.0, 1.0], (len(weights), _PROBES)) / np.sqrt(_PROBES)
-        images = operator.adjoint(root * probes)
-    diagonal = np.square(rotation.inward(images.T)).sum(0)
-    diagonal[:count] = np.maximum(values, 0.0)
-    return rotation, diagonal
+    return Rotation(reflectors, np.linalg.inv(inverse), root * probes, values[:count] ** 2)

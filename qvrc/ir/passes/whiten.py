@@ -20,9 +20,14 @@ from qvrc.ir.passes.elimination import Link, draw_nest
 from qvrc.ir.passes.gram import least_squares
 from qvrc.ir.passes.laplace import Laplace, Settings, nests_of
 from qvrc.ir.passes.regroup import Regrouped
+from qvrc.ir.passes.rotation import can_rotate_fully
 from qvrc.ir.target import Curvature, Declined, Rewrite, Target, Tuning
+from qvrc.qvr.signatures import Support
 
 _WORST_CONDITION = 1e8
+
+Setting = Callable[[str], Node]
+Strands = dict[Block, list[Node]]
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ def _approximation(
     if not precise:
         inexact = inexact or "the arithmetic is float32"
     if not inexact and not isinstance(problem, Declined):
-        laplace = Laplace(design, 1.0 / graph.square(problem.scale), exact=True, margin=0.0)
+        laplace = Laplace(design, 1.0 / graph.square(problem.scale), exact=True)
         slope, weights = (problem.weight * problem.y)[None], problem.weight[None, None]
         settings = laplace(replace(laplace.first_guess(), slope=slope, information=weights))
         values = settings["values"]
@@ -101,7 +106,9 @@ def _approximation(
     precision = graph.lift(1.0)
     if found.gaussian and not found.gaussian.scale.is_constant:
         precision = graph.fold("mean", reshape(1.0 / graph.square(found.gaussian.scale), -1))
-    laplace = Laplace(design, precision, exact=False, margin=1e-9 if precise else 1e-4)
+    positive = (Support.POSITIVE, Support.NONNEGATIVE)
+    scales = [s.value for s in target.latents.values() if s.signature.support in positive]
+    laplace = Laplace(design, precision, False, 1e-9 if precise else 1e-4, scales)
     return laplace, laplace(laplace.first_guess()), inexact
 
 
@@ -109,64 +116,73 @@ def _obstacle(target: Target, design: Design) -> str | None:
     sites = [*design.fixed, *(strand.site for block in design.blocks for strand in block.strands)]
     if others := [s.detail for s in sites if target.latents[s.detail].distribution != "Normal"]:
         return f"the prior of {others[0]} is not Normal"
-    if any(block.structure for block in design.blocks):
-        return "a structure correlates the levels"
-    return "the groups are crossed" if len(nests_of(design)) > 1 else None
+    if len(nests_of(design)) > 1:
+        return "the groups are crossed"
+    for block in design.blocks:
+        if block.structure and not _is_diagonalisable(block):
+            return "its structure is too large, has several effects, or depends on latents"
+    return None
 
 
-def _draw_blocks(
-    laplace: Laplace, setting: Callable[[str], Node]
-) -> tuple[dict[Block, Node], list[Node], list[Node]]:
+def _is_diagonalisable(block: Block) -> bool:
+    one_scale = len(block.columns) == 1 and not any(
+        n.shape for n in block.columns[0].loadings.values()
+    )
+    return (
+        one_scale and not block.structure_variables and can_rotate_fully(block.count, block.width)
+    )
+
+
+def _draw_blocks(laplace: Laplace, setting: Setting) -> tuple[Strands, list[Node], list[Node]]:
     """Each block's strands; their coordinates; and the terms of the log Jacobian."""
     strands, coordinates, jacobian = {}, [], []
     gain = graph.sqrt(laplace.precision)
     for nest in laplace.nests:
-        links = []
-        for position, block in enumerate(nest):
-            number = laplace.number(block)
-            coordinates.append(
-                graph.variable(f"effects {number}", (len(block.strands), block.width))
-            )
-            table = setting(f"table {number}")
-            if laplace.exact and laplace.design.width:
-                table = _with_reach(table, setting(f"cross {number}"), laplace, setting)
-            ancestors = tuple(later.levels[block.first_rows] for later in nest[position + 1 :])
-            links.append(Link(block.loadings * gain, table, ancestors, coordinates[-1]))
+        links = [_link(nest[i:], laplace, setting, gain) for i in range(len(nest))]
         drawn, terms = draw_nest(links, gain)
+        coordinates += [z for link in links for z in link.noise]
         jacobian += terms
-        for block, value in zip(nest, drawn, strict=True):
+        for block, values in zip(nest, drawn, strict=True):
             if block.structure:
                 y, t = (setting(f"{n} {laplace.number(block)}") for n in ("reflectors", "triangle"))
-                value = value - _times(_times(_times(value, y), t), y, transposed=False)
-            strands[block] = value
+                values = [value - (t @ (y @ value)) @ y for value in values]
+            strands[block] = values
     return strands, coordinates, jacobian
 
 
-def _times(rows: Node, matrix: Node, transposed: bool = True) -> Node:
-    """Rows times a matrix. One row is a vector, for which the product is much quicker."""
-    if rows.shape[0] > 1:
-        return rows @ (graph.transpose(matrix) if transposed else matrix)
-    return reshape(matrix @ reshape(rows, -1) if transposed else reshape(rows, -1) @ matrix, 1, -1)
+def _link(chain: list[Block], laplace: Laplace, setting: Setting, gain: Node) -> Link:
+    block, number = chain[0], laplace.number(chain[0])
+    tables, reaches = setting(f"table {number}"), setting(f"reach {number}")
+    table = []
+    for effect in range(len(block.columns)):
+        row = [graph.pick(graph.pick(tables, effect), k) for k in range(tables.shape[1])]
+        reach = graph.pick(reaches, effect) if reaches.size else None
+        if reach and laplace.exact:  # integrate the coefficients out at the present scale
+            deviation = graph.apply("rsqrt", setting("values") + 1.0 / laplace.precision)
+            row[-1] = row[-1] - (graph.square(deviation) * setting("pull")) @ reach
+            reach = reach * reshape(deviation, -1, 1)
+        table.append([*row, reach] if reach else row)
+    for k, variable in enumerate(laplace.followed(block)):
+        change = graph.log(variable) - setting(f"centre {number} {k}")
+        gain = gain * graph.apply("exp", setting(f"elasticity {number} {k}") * change)
+    return Link(
+        [[loading * gain for loading in row] for row in block.loadings],
+        table,
+        tuple(later.levels[block.first_rows] for later in chain[1:]),
+        [
+            graph.variable(f"effects {number} {j}", (block.width,))
+            for j in range(len(block.strands))
+        ],
+    )
 
 
-def _with_reach(table: Node, cross: Node, laplace: Laplace, setting: Callable[[str], Node]) -> Node:
-    """Integrate the coefficients out of an exact table, at the present scale of the rows."""
-    deviation = graph.apply("rsqrt", setting("values") + 1.0 / laplace.precision)
-    reach = graph.transpose(cross, 1, 0, 2) * reshape(deviation, -1, 1)
-    followed = graph.fold("sum", reach * reshape(deviation * setting("pull"), -1, 1), 1)
-    last = table.shape[1] - 1
-    pull = graph.pick(table, last, 1) - followed
-    parts = [graph.cut(table, 0, last, 1), reach, reshape(pull, pull.shape[0], 1, -1)]
-    return graph.concatenate(parts, 1)
-
-
-def _site_values(strands: dict[Block, Node]) -> tuple[dict[Node, Node], list[Node]]:
+def _site_values(strands: Strands) -> tuple[dict[Node, Node], list[Node]]:
     """Each site from its strands, and the coordinates of the entries that no row depends on."""
     pieces: dict[Node, list[tuple[np.ndarray, Node]]] = {}
     for block, drawn in strands.items():
-        for j, strand in enumerate(block.strands):
+        for strand, value in zip(block.strands, drawn, strict=True):
             elements = np.arange(block.width) if block.structure else strand.elements
-            pieces.setdefault(strand.site, []).append((elements, graph.pick(drawn, j)))
+            pieces.setdefault(strand.site, []).append((elements, value))
     values, unseen = {}, []
     for site, parts in pieces.items():
         rest = np.setdiff1d(np.arange(site.size), np.concatenate([part[0] for part in parts]))
@@ -179,14 +195,13 @@ def _site_values(strands: dict[Block, Node]) -> tuple[dict[Node, Node], list[Nod
     return values, unseen
 
 
-def _draw_coefficients(
-    laplace: Laplace, setting: Callable[[str], Node], noise: Node
-) -> tuple[Node, Node]:
+def _draw_coefficients(laplace: Laplace, setting: Setting, noise: Node) -> tuple[Node, Node]:
     """The coefficients given the group effects, and the log Jacobian."""
     pull = setting("pull")
     for block in laplace.design.blocks:
-        cross = reshape(setting(f"cross {laplace.number(block)}"), noise.size, -1)
-        pull = pull - cross @ reshape(block.effects, -1)
+        cross = setting(f"cross {laplace.number(block)}")
+        for k, effect in enumerate(block.effects):
+            pull = pull - graph.pick(cross, k) @ effect
     deviation = graph.apply("rsqrt", 1.0 + laplace.precision * setting("values"))
     rotated = deviation * (deviation * laplace.precision * pull + noise)
     return setting("vectors") @ rotated, graph.log(deviation)

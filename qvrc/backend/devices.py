@@ -151,8 +151,12 @@ class Placement:
 
 def _compiled(lowered: Any, work: float) -> Any:
     """Light work is not worth the time that XLA takes over its best code."""
-    # YNNPACK takes over whole chains of operations that XLA's own loops run several times faster.
-    options = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+    # Left alone, YNNPACK takes over chains of operations that XLA's loops run several times faster.
+    only_products = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    options = {
+        "xla_cpu_experimental_ynn_fusion_type": only_products,
+        "xla_cpu_prefer_vector_width": 512,
+    }
     if work < _HEAVY_WORK:
         level = int(work > _SLIGHT_WORK)
         options |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": level}

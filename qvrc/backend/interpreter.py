@@ -11,7 +11,7 @@ from qvrc.backend import small_matrices
 from qvrc.ir import graph, operations
 from qvrc.ir.graph import Node
 
-_LONG = 33
+_LONG, _MANY = 33, 500
 
 
 @jax.custom_jvp
@@ -39,8 +39,21 @@ def _density(value: Any, *rest: Any) -> Any:
     return log_prob(name, value, dict(zip(keywords, arguments, strict=True)))
 
 
+@jax.custom_jvp
+def _stored(x: Any) -> Any:
+    """The identity, by an operation that XLA cannot fuse.
+
+    A fused gather would compute its source anew for every entry that it takes.
+    """
+    return x.at[jnp.zeros(2, int)].add(0, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+_stored.defjvp(lambda primals, tangents: (_stored(*primals), *tangents))
+
+
 def _take(x: Any, index: Any, _: None) -> Any:
-    return jnp.asarray(x).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    x = _stored(jnp.asarray(x)) if jnp.size(index) >= _MANY else jnp.asarray(x)
+    return x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _sum(x: Any, axis: int) -> Any:

@@ -56,7 +56,20 @@ def arbitrary_settings(target, rng):
 
 @pytest.mark.parametrize("name", BODIES)
 def test_the_sampled_density_is_the_programs_times_the_jacobian(name):
-    model, rng = build(BODIES[name]), np.random.default_rng(2)
+    check_density(build(BODIES[name]))
+
+
+def test_sparse_crossings_and_long_runs_keep_the_density():
+    rng, rows = np.random.default_rng(0), 2400
+    g = np.repeat(np.arange(60), 40)
+    columns = {"g": g, "h": (g * 2 + rng.integers(9, size=rows)) % 110}
+    columns |= {name: rng.normal(size=rows) for name in "xy"}
+    for body in (BODIES["crossed"], BODIES["crossed"].replace("Normal(loc=mu", "Cauchy(loc=mu")):
+        check_density(build(body, columns, {"Resp": rows, "G": 60, "H": 110}))
+
+
+def check_density(model):
+    rng = np.random.default_rng(2)
     target = unconstrain(optimise(Target.of(model))[0])
     density, settings = Density(target), arbitrary_settings(target, rng)
     written = Target.of(model).all_terms  # NumPyro's distributions, with no kernel and no pass

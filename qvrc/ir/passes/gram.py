@@ -13,6 +13,7 @@ from qvrc.ir.passes.regroup import Regrouped
 from qvrc.ir.target import Declined, Rewrite, Target
 
 _ROWS_AT_ONCE = 20_000
+_LONGEST_RUN = 16
 _DENSE_GAIN = 8  # a gathered entry costs about as much as this many of a matrix
 
 
@@ -75,7 +76,8 @@ def _sum_of_squares(design: Design, problem: LeastSquares) -> Node:
             own = [block.sums(weight * other.weight) * other.effect for other in block.columns]
             products.append(column.effect * graph.add_all([signed @ cross, *own]))
         parts.append(graph.total(graph.add_all(products)))
-    parts += [2.0 * _between(a, b, problem.weight) for a, b in combinations(design.blocks, 2)]
+    pairs = combinations(sorted(design.blocks, key=lambda block: block.count), 2)
+    parts += [2.0 * _between(a, b, problem.weight) for a, b in pairs]
     return graph.add_all(parts)
 
 
@@ -97,10 +99,24 @@ def _between(first: Block, second: Block, weight: np.ndarray) -> Node:
             for i, a in enumerate(first.columns)
         ]
         return graph.total(graph.add_all(products))
-    indices = graph.lift(left), graph.lift(right)
-    products = [
-        graph.take(a.effect, indices[0]) * graph.take(b.effect, indices[1]) * sums[i, j]
-        for i, a in enumerate(first.columns)
-        for j, b in enumerate(second.columns)
-    ]
+    return _sparse(first, second, left, right, sums)
+
+
+def _sparse(
+    first: Block, second: Block, left: np.ndarray, right: np.ndarray, sums: np.ndarray
+) -> Node:
+    """The cells of each level of `first` are laid in runs of one length, and added up by run."""
+    length = int(np.clip(len(left) // (3 * first.count), 1, _LONGEST_RUN))
+    counts = np.bincount(left)
+    runs = -(-counts // length)
+    within = np.arange(len(left)) - (counts.cumsum() - counts)[left]
+    slots = within % length, (runs.cumsum() - runs)[left] + within // length
+    index = np.resize(np.arange(second.count), (length, runs.sum()))  # padding has no weight
+    weights = np.zeros(sums.shape[:2] + index.shape)
+    index[slots], weights[:, :, slots[0], slots[1]] = right, sums
+    owners, others = graph.lift(np.repeat(np.arange(first.count), runs)), graph.lift(index)
+    products = []
+    for a, own in zip(first.columns, weights, strict=True):
+        terms = [graph.take(b.effect, others) * w for b, w in zip(second.columns, own, strict=True)]
+        products.append(graph.take(a.effect, owners) * graph.fold("sum", graph.add_all(terms), 0))
     return graph.total(graph.add_all(products))

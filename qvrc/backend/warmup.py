@@ -5,9 +5,10 @@ import numpy as np
 from qvrc.backend.chains import Chains, Segment
 
 # The ends of the windows as shares of the warm-up; after the last, only the step size adapts.
-_WINDOW_ENDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.75)
+_WINDOW_ENDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7)
 _TUNED_UNTIL = 0.2
 _SHALLOW_UNTIL, _SHALLOW_DEPTH = 0.05, 5  # long paths are wasted while the metric is poor
+_CAUTIOUS = 0.98
 _CHEAP = 20_000  # additions; below this, start-up takes longer than sampling
 
 
@@ -94,9 +95,20 @@ def warm_up(chains: Chains) -> None:
             _retune(chains, segment)
         _refine_metric(chains, segment, keep)
         chains.restart(max(step_size, 0.1) if share <= _SHALLOW_UNTIL else step_size)
-    if remaining := total - chains.iterations:
-        chains.advance(remaining, depth, accept)
+    _settle_step_size(chains, accept)
+
+
+def _settle_step_size(chains: Chains, accept: float) -> None:
+    """Adapt, try the result, and adapt again more cautiously if that diverged."""
+    depth, remaining = chains.options.max_tree_depth, chains.options.num_warmup - chains.iterations
+    third = 0 if chains.options.target_accept or remaining < 60 else remaining // 3
+    if remaining:
+        chains.advance(remaining - 2 * third, depth, accept)
     chains.restart(_pooled(chains))
+    if third:
+        diverged = chains.advance(third, depth).stats["diverging"].any()
+        chains.advance(third, depth, _CAUTIOUS if diverged else 0.0)
+        chains.restart(_pooled(chains))
 
 
 def _pooled(chains: Chains) -> float:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class Levels:
     keys: list[tuple[str, ...]]
     labels: list[str]
     slope: Column
+    codes: np.ndarray = field(compare=False)  # the cell of each complete row, among `n_cells`
+    n_cells: int
 
 
 @dataclass(frozen=True)
@@ -136,13 +138,12 @@ class Coder:
     def _vectors(self, codings: dict[str, list[Column]], term: Term) -> Iterator[Levels]:
         factors = tuple(filter(self.frame.is_factor, codings))
         codes, cells = self.frame.cells(factors[::-1])
+        codes = self.frame.of_counted(codes)
         by_level = {
             name: {self.frame.levels[name][c.parts[0].column]: c for c in codings[name]}
             for name in factors
         }
-        found = (
-            cells[at][::-1] for at in np.flatnonzero(np.bincount(self.frame.of_counted(codes)))
-        )
+        found = (cells[at][::-1] for at in np.flatnonzero(np.bincount(codes)))
         keys = [k for k in found if all(v in by_level[n] for n, v in zip(factors, k, strict=True))]
         numeric = {name: columns for name, columns in codings.items() if name not in factors}
         self._check_size(len(keys) * math.prod(map(len, numeric.values())), MAX_LEVELS, term)
@@ -153,7 +154,7 @@ class Coder:
                 cell = chosen | {n: by_level[n][v] for n, v in zip(factors, key, strict=True)}
                 labels.append(":".join(cell[name].label for name in codings))
             label = ":".join(chosen[name].label if name in chosen else name for name in codings)
-            yield Levels(label, factors, keys, labels, _interaction(slopes))
+            yield Levels(label, factors, keys, labels, _interaction(slopes), codes, len(cells))
 
     def _check_size(self, count: int, most: int, term: Term) -> None:
         if count > most:

@@ -105,6 +105,8 @@ def add_predictor(context: Context, formula: Formula) -> None:
     for levels in design.vectors:
         _add_levels(context, predictor, levels)
     for node in formula.terms.offsets:
+        if context.frame.is_factor(str(node)):
+            raise context.frame.error(str(node), f"an offset needs numbers, and {node} is a factor")
         context.frame.vector(str(node))
         offset = _host(context, predictor, Column(str(node), (str(node),), (Part(str(node)),)))
         for slot in predictor.slots:
@@ -119,6 +121,19 @@ def nonzero(context: Context, columns: list[Column]) -> list[tuple[Column, Size]
     return [(column, size) for column, size in zip(columns, sizes, strict=True) if size.rms]
 
 
+def _is_absorbed(context: Context, design: Design, column: Column) -> bool:
+    """Whether a column is constant within the levels of a large factor."""
+    frame = context.frame
+    for levels in design.vectors if column.parts else ():
+        own = {part.variable for part in column.parts} <= set(levels.factors)
+        if not levels.slope.parts and not own:
+            values, seen = frame.of_counted(frame.product(column.parts)), np.zeros(levels.n_cells)
+            seen[levels.codes] = values
+            if np.array_equal(seen[levels.codes], values):
+                return True
+    return False
+
+
 def _identified(context: Context, design: Design) -> list[tuple[Column, Size]]:
     hidden = [_ONES] if any(isinstance(member, Levels) for member in design.constant) else []
     sized = nonzero(context, hidden + design.columns)[len(hidden) :]
@@ -130,6 +145,7 @@ def _identified(context: Context, design: Design) -> list[tuple[Column, Size]]:
                 message = f"{column.label} is constant ({values[0]:.6g} in every row), "
                 message += "so its effect cannot be told from the intercept"
                 raise context.frame.error(column.parts[0].variable, message, "remove it")
+    aliased += [c for c, size in sized if not size.aliased and _is_absorbed(context, design, c)]
     if aliased:
         message = "the data cannot tell these aliased columns apart, so only their priors do: %s"
         notes.warning(message, listing(column.label for column in aliased))

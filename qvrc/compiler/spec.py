@@ -114,7 +114,9 @@ def parse_spec(text: str, origin: str = "formula", columns: Sequence[str] | None
     ordered = [formulas.pop(name) for name in MEANS if name in formulas] + [*formulas.values()]
     responses = [formula.outcome.left for formula in ordered if formula.outcome]
     taken = {n.name for left in responses for n in walk(left) if isinstance(n, Symbol)}
-    return Spec(tuple(_expanded(formula, columns, taken) for formula in ordered))
+    spec = Spec(tuple(_expanded(formula, columns, taken) for formula in ordered))
+    _check_predictors(spec)
+    return spec
 
 
 def _formula(argument: Node, has_mean: bool) -> Formula:
@@ -212,13 +214,17 @@ def _expanded(formula: Formula, columns: Sequence[str] | None, responses: set[st
     if formula.fixed is not None:
         return formula
     right = formula.right if columns is None else _resolved(formula.right, columns, responses)
-    terms = expand(right)
-    if formula.outcome:
-        for variable in _variables(terms):
-            if variable == formula.outcome.variable:
+    return replace(formula, right=right, terms=expand(right))
+
+
+def _check_predictors(spec: Spec) -> None:
+    """A response cannot predict itself, though one of two may predict the other's mean."""
+    for formula in spec.formulas:
+        responses = [o.variable for o in ([formula.outcome] if formula.outcome else spec.outcomes)]
+        for variable in _variables(formula.terms):
+            if variable in responses:
                 message = f"the response {variable} is also a predictor"
                 raise SourceError(message, span=variable.span, hint="remove it from the right side")
-    return replace(formula, right=right, terms=terms)
 
 
 def _variables(terms: Terms) -> Iterator[Node]:

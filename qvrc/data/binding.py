@@ -49,7 +49,7 @@ def bind(
     names, supplied = host_names(module), dict(inputs or {})
     _check_supplied(supplied, names)
     _check_external(recipe, names.keys() - supplied.keys() - set(table.names))
-    given = _structure_arrays(recipe, matrices or {}) | supplied
+    given = _structure_arrays(recipe, matrices or {}, table.encoding) | supplied
     known = _described(recipe) | given.keys()
     unknown = {name: span for name, span in names.items() if name not in known}
     recipe = completed(recipe, module, table, unknown)
@@ -110,12 +110,14 @@ def _check_external(recipe: Recipe, lacking: Collection[str]) -> None:
         raise QvrcError(f"the predictor '{external.name}' has no values", hint=hint)
 
 
-def _structure_arrays(recipe: Recipe, matrices: Mapping[str | None, Any]) -> dict[str, np.ndarray]:
+def _structure_arrays(
+    recipe: Recipe, matrices: Mapping[str | None, Any], encoding: str | None
+) -> dict[str, np.ndarray]:
     if not recipe.structures and not matrices:
         return {}
     from qvrc.data.structures import host_arrays
 
-    return dict(host_arrays(recipe, matrices))
+    return dict(host_arrays(recipe, matrices, encoding))
 
 
 def _parsed(variable: str) -> Node:

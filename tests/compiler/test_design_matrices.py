@@ -137,3 +137,9 @@ def test_a_factor_with_hundreds_of_levels_is_one_vector(compiled):
     latents = {"intercept": 1, "beta_x": 2, "beta_f": a, "beta_f_x": b, "sigma": 1}
     expected = 1 + np.r_[0, a][level] + (2 + np.r_[0, b][level]) * x
     np.testing.assert_allclose(model.values(latents, "mu")[0], expected)
+
+
+def test_a_column_that_a_large_factor_explains_is_named(compiled, caplog):
+    level, x = np.arange(400) % 200, np.sin(np.arange(400))
+    compiled("y ~ factor(f) + x + size", {"y": x**2, "x": x, "f": level, "size": level**2})
+    assert caplog.messages[-1].endswith("so only their priors do: size")

@@ -21,7 +21,7 @@ Progress = Callable[[int, int], None]
 _SECONDS_PER_CALL = 0.8  # between reports of progress, and chances to interrupt
 _LEAPFROG_COST = 1000
 _MOST_STRETCHED = 40
-_RECORD_ENTRIES = 500_000
+_RECORD_ENTRIES = 200_000
 
 
 @dataclass(frozen=True)
@@ -142,21 +142,25 @@ class Chains:
 
     def advance(self, count: int, max_depth: int, target_accept: float = 0.0) -> Segment:
         """The draws do not depend on how the iterations are divided between calls."""
-        pieces = []
-        while count:
-            now, started = min(count, self._capacity, self._pace), time.perf_counter()
+        chains, size = self.state.position.shape
+        positions, gradients, stats = (
+            np.empty((chains, count, n)) for n in (size, size, len(STATS))
+        )
+        done = 0
+        while done < count:
+            now, started = min(count - done, self._capacity, self._pace), time.perf_counter()
             self.state, *records = self._advance(
                 self.state, self._run(now, max_depth, target_accept)
             )
-            pieces.append([record[:, :now] for record in records])
+            for whole, record in zip((positions, gradients, stats), records, strict=True):
+                whole[:, done : done + now] = record[:, :now]
             pace = int(now * _SECONDS_PER_CALL / (time.perf_counter() - started))
             self._pace = self.place.agree(max(pace, 2))
-            count -= now
+            done += now
             self._transitions += now
             self.iterations += now
             for chain in range(self.options.num_chains if self.progress else 0):
                 self.progress(chain, self.iterations)  # type: ignore[misc]
-        positions, gradients, stats = (np.concatenate(p, 1) for p in zip(*pieces, strict=True))
         return Segment(
             positions, gradients, dict(zip(STATS, np.moveaxis(stats, 2, 0), strict=True))
         )

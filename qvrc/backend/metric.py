@@ -81,7 +81,7 @@ def _mixing(positions: np.ndarray, gradients: np.ndarray, widen: bool) -> np.nda
     if widen:
         inverse = np.linalg.inv(mixing)
         values, vectors = np.linalg.eigh(inverse @ draws @ inverse.T)
-        mixing = mixing @ vectors * np.sqrt(np.clip(values, 1.0, 4.0))
+        mixing = mixing @ vectors * np.sqrt(np.clip(values, 1.0, 25.0))
     return np.asarray(mixing)
 
 

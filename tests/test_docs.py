@@ -35,7 +35,9 @@ def run_shell(text, cli):
             subprocess.run(["bash", "-e", "-o", "pipefail", "-c", command], check=True)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
 def test_a_page_runs(page, cli, example_data, tmp_path, monkeypatch):
     shutil.copytree(example_data, tmp_path, dirs_exist_ok=True)
     shutil.copytree(example_data.parent, tmp_path / "examples")

@@ -86,7 +86,10 @@ TABLE: operations.Table = (
 
 
 def compute(roots: Sequence[Node], known: Mapping[Node, Any]) -> list[Any]:
-    return graph.interpret(roots, known, TABLE)
+    # JAX remembers an array's precision by its identity, and models share their scalars.
+    nodes = graph.ordered(roots, stop=known.__contains__)
+    scalars = {node: node.value[()] for node in nodes if node.is_constant and not node.shape}
+    return graph.interpret(roots, {**scalars, **known}, TABLE)
 
 
 def data_nodes(roots: Sequence[Node]) -> list[Node]:

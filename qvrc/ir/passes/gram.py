@@ -66,7 +66,7 @@ def _sum_of_squares(design: Design, problem: LeastSquares) -> Node:
     for first in range(0, design.rows, _ROWS_AT_ONCE):
         part = slice(first, first + _ROWS_AT_ONCE)
         rows = np.array([column[part] for column in columns]) * np.sqrt(problem.weight[part])
-        triangle = np.linalg.qr(np.vstack([triangle, rows.T]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows.T]), mode="r"))
     parts = [graph.total(graph.square(triangle @ signed))]
     for block in design.blocks:
         products = []

@@ -78,7 +78,7 @@ TABLE: operations.Table = (
         "take": _take,
         "segment_sum": _segment_sum,
         "matmul": lambda a, b, _: jnp.matmul(a, b, precision="highest"),
-        "cholesky": lambda matrix, _: small_matrices.cholesky(matrix),
+        "inverse_cholesky": lambda matrix, _: small_matrices.inverse_cholesky(matrix),
         "invert_lower": lambda matrix, _: small_matrices.invert_lower(matrix),
         "density": _density,
     }

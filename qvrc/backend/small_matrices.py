@@ -1,4 +1,4 @@
-"""Factorisations of tiny matrices as plain loops.
+"""Factorisations of tiny matrices, rows by columns by levels, as plain loops.
 
 JAX's own call LAPACK, which a cached program cannot do until SciPy has been imported.
 """
@@ -8,34 +8,44 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from qvrc.ir.by_level import identity
+
+
+def _product(a: Any, b: Any) -> Any:
+    return jnp.sum(a[:, :, None] * b, 1)
+
+
+def _eliminate(matrix: Any, power: float) -> Any:
+    """The row operations that clear the lower triangle, each row over a power of its pivot."""
+    size = len(matrix)
+
+    def step(rest: Any, j: Any) -> tuple[Any, Any]:
+        row, pivot = rest[j], rest[j, j]
+        return rest - (rest[:, j] / pivot)[:, None] * row, row[size:] * pivot**-power
+
+    start = jnp.concatenate([matrix, jnp.broadcast_to(identity(size), matrix.shape)], 1)
+    return jax.lax.scan(step, start, jnp.arange(size))[1]
+
 
 @jax.custom_jvp
-def cholesky(matrix: Any) -> Any:
-    def step(rest: Any, j: Any) -> tuple[Any, Any]:
-        column = jnp.where(jnp.arange(len(rest)) >= j, rest[j] / jnp.sqrt(rest[j, j]), 0.0)
-        return rest - jnp.outer(column, column), column
-
-    return jax.lax.scan(step, matrix, jnp.arange(len(matrix)))[1].T
+def inverse_cholesky(matrix: Any) -> Any:
+    return _eliminate(matrix, 0.5)
 
 
-@cholesky.defjvp
-def _cholesky_change(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
-    root = cholesky(*primals)
-    inverse, size = invert_lower(root), len(root)
-    lower_half = jnp.tri(size) - 0.5 * jnp.eye(size)
-    return root, root @ (lower_half * (inverse @ tangents[0] @ inverse.T))
+@inverse_cholesky.defjvp
+def _root_change(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
+    root = inverse_cholesky(*primals)
+    lower_half = jnp.tri(len(root))[:, :, None] - 0.5 * identity(len(root))
+    inner = _product(_product(root, tangents[0]), root.swapaxes(0, 1))
+    return root, -_product(lower_half * inner, root)
 
 
 @jax.custom_jvp
 def invert_lower(matrix: Any) -> Any:
-    def step(rest: Any, j: Any) -> tuple[Any, Any]:
-        row = rest[j] / matrix[j, j]
-        return rest - jnp.outer(matrix[:, j], row), row
-
-    return jax.lax.scan(step, jnp.eye(len(matrix)), jnp.arange(len(matrix)))[1]
+    return _eliminate(matrix, 1.0)
 
 
 @invert_lower.defjvp
 def _inverse_change(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
     inverse = invert_lower(*primals)
-    return inverse, -inverse @ tangents[0] @ inverse
+    return inverse, -_product(_product(inverse, tangents[0]), inverse)

@@ -8,7 +8,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from qvrc.ir import graph
+from qvrc.ir import by_level, graph
 from qvrc.ir.affine import Gathered, NotLinear, Term, Terms, squeezed
 from qvrc.ir.graph import Node
 from qvrc.ir.linear_map import LinearMap, coefficients
@@ -41,10 +41,6 @@ class Column:
     row_scale: Node
     loadings: dict[Strand, Node] = field(default_factory=dict)  # scalars, or by level
 
-    @cached_property
-    def effect(self) -> Node:
-        return graph.add_all(load * strand.by_level for strand, load in self.loadings.items())
-
 
 @dataclass(eq=False)
 class Block:
@@ -72,22 +68,28 @@ class Block:
         return [graph.take(scale, self.first_rows) if scale.shape else scale for scale in rows]
 
     @cached_property
-    def effects(self) -> list[Node]:
-        """Each column's, by level."""
-        scaled = zip(self.columns, self._level_scales, strict=True)
-        return [column.effect * scale for column, scale in scaled]
+    def unscaled_effects(self) -> Node:
+        """Columns by levels, before the row scales."""
+        loadings = [[c.loadings.get(s, 0.0) for s in self.strands] for c in self.columns]
+        strands = by_level.matrix([[strand.by_level] for strand in self.strands])
+        return graph.reshape(by_level.product(by_level.matrix(loadings), strands), -1, self.count)
 
     @cached_property
-    def loadings(self) -> list[list[Node]]:
-        """Columns by strands. Each is a scalar or runs over the levels; a structure's is a mean."""
+    def effects(self) -> Node:
+        """Columns by levels."""
+        scales = graph.reshape(graph.stack(self._level_scales), len(self.columns), -1)
+        return self.unscaled_effects * scales
 
-        def loading(node: Node) -> Node:
-            return graph.fold("mean", node) if self.structure and node.shape else node
-
-        return [
-            [loading(column.loadings.get(strand, 0.0) * scale) for strand in self.strands]
-            for column, scale in zip(self.columns, self._level_scales, strict=True)
-        ]
+    @cached_property
+    def loadings(self) -> Node:
+        """Columns by strands by levels. Under a structure, the mean over the levels."""
+        scaled = zip(self.columns, self._level_scales, strict=True)
+        loadings = by_level.matrix(
+            [[c.loadings.get(s, 0.0) * scale for s in self.strands] for c, scale in scaled]
+        )
+        if self.structure and loadings.shape[2] > 1:
+            return graph.reshape(graph.fold("mean", loadings), *loadings.shape[:2], 1)
+        return loadings
 
     @cached_property
     def structure_variables(self) -> list[Node]:
@@ -149,9 +151,10 @@ class Design:
         if len(predictor.columns):
             parts.append(graph.take(self.beta, predictor.columns) @ predictor.matrix)
         for block in self.blocks:
-            for column in block.columns:
+            for k, column in enumerate(block.columns):
                 if column.predictor == number:
-                    parts.append(block.by_row(column.effect) * column.weight * column.row_scale)
+                    effect = block.by_row(graph.pick(block.unscaled_effects, k))
+                    parts.append(effect * column.weight * column.row_scale)
         return graph.broadcast(graph.add_all(parts), (self.rows,))
 
 
@@ -224,12 +227,12 @@ def _matrix(terms: Terms, starts: Mapping[Node, int], rows: int) -> tuple[np.nda
 
 def _add_to_block(term: Term, predictor: int, blocks: list[Block], rows: int) -> None:
     block, strand = _place(term, blocks, rows)
-    by_level = [
+    indexed = [
         (scale, block.by_level(scale.index) if scale.index.ndim else scale.index)
         for scale in term.scales
     ]
-    loading = _product([scale.at(index) for scale, index in by_level if index is not None])
-    row_scale = _product([scale.at(scale.index) for scale, index in by_level if index is None])
+    loading = _product([scale.at(index) for scale, index in indexed if index is not None])
+    row_scale = _product([scale.at(scale.index) for scale, index in indexed if index is None])
     weight = term.weight
     if not weight.ndim:
         loading, weight = loading * weight, np.array(1.0)

@@ -111,8 +111,4 @@ class _HostSpecial:
 
 
 HOST_ELEMENTWISE = elementwise(np, _HostSpecial())
-HOST: Table = (HOST_ELEMENTWISE | structural(np)) | {
-    "segment_sum": segment_sum,
-    "cholesky": lambda matrix, _: np.linalg.cholesky(matrix),
-    "invert_lower": lambda matrix, _: np.linalg.inv(matrix),
-}
+HOST: Table = HOST_ELEMENTWISE | structural(np) | {"segment_sum": segment_sum}

@@ -1,133 +1,113 @@
 """Draws from a Gaussian whose precision is nested blocks less a low-rank part, as a graph.
 
-The strands u of a nest have effects e = loadings u, precision I + loadings' (H - R R') loadings and
+The strands u of a nest have effects e = loadings u, precision I + loadings' (H - R' R) loadings and
 linear term loadings' pull. H is block-diagonal by level, apart from each level's ancestors, so it
-is eliminated level by level; R, the reach of the coefficients, has only a few columns.
+is eliminated level by level; R, the reach of the coefficients, has only a few rows.
 
-The small matrices are lists whose entries are vectors over the levels, which XLA runs much faster
-than slices of one array.
+Every array is a matrix by level, and a vector is a matrix of one row.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qvrc.ir import graph
-from qvrc.ir.graph import Node
-
-Matrix = list[list[Node]]
+from qvrc.ir import by_level, graph
+from qvrc.ir.by_level import identity, product, transposed
+from qvrc.ir.graph import Node, reshape
 
 
 @dataclass(frozen=True)
 class Link:
     """One grouping of a nest, finest first."""
 
-    loadings: Matrix  # effects by strands
-    # A row for each effect: H for its own effects and for each later link's, the pull, and then
-    # R as one entry (its columns by levels) if it has any columns.
-    table: Matrix
+    loadings: Node  # effects by strands
+    # Each has a column for each effect: H with its own effects and with each later link's, the
+    # pull, and then R if that has any rows.
+    tables: list[Node]
     ancestors: tuple[np.ndarray, ...]  # each level's level in each later link
-    noise: list[Node]  # standard normal, for each strand
+    noise: Node  # standard normal
 
 
-def dot(left: Iterable[Node], right: Iterable[Node]) -> Node:
-    return graph.add_all(a * b for a, b in zip(left, right, strict=True))
-
-
-def _transposed(matrix: Matrix) -> Matrix:
-    return [list(column) for column in zip(*matrix, strict=True)]
-
-
-def _inner(a: Matrix, b: Matrix) -> Matrix:
-    """a' b"""
-    return [[dot(left, right) for right in _transposed(b)] for left in _transposed(a)]
-
-
-def draw_nest(links: list[Link], gain: Node) -> tuple[Matrix, list[Node]]:
+def draw_nest(links: list[Link], gain: Node) -> tuple[list[Node], list[Node]]:
     """Each link's strands, and the terms of the log Jacobian. `gain` multiplies the pull."""
-    tables = [link.table for link in links]
-    factors, tails = [], []
+    tables = [link.tables for link in links]
+    roots, between, tails, jacobian = [], [], [], []
     for position, link in enumerate(links):
-        factors.append(_eliminate(link, tables[position]))
-        rest = [row[len(link.noise) :] for row in factors[-1]]
-        for later, parent in enumerate(link.ancestors, position + 1):
-            effects, count = len(tables[later]), links[later].noise[0].size
-            taken = _inner([row[:effects] for row in rest], rest)
-            tables[later] = [
-                [entry - _by_parent(part, parent, count) for entry, part in zip(*rows, strict=True)]
-                for rows in zip(tables[later], taken, strict=True)
-            ]
-            rest = [row[effects:] for row in rest]
-        tails += rest
-    noise = [z for link in links for z in link.noise]
-    whitened, jacobian = _low_rank(tails, noise, gain)
-    jacobian += [graph.log(row[j]) for factor in factors for j, row in enumerate(factor)]
-    return _substitute_back(links, factors, whitened), jacobian
+        own, *rest = tables[position]
+        across = transposed(link.loadings)
+        precision = product(across, transposed(product(across, own))) + identity(across.shape[0])
+        root, log_diagonal = by_level.inverse_cholesky(precision)
+        solver = product(link.loadings, transposed(root))
+        solved = [product(table, solver) for table in rest]
+        for step, parent in enumerate(link.ancestors):
+            later = position + 1 + step
+            tables[later] = _reduced(tables[later], solved[step:], parent)
+        roots.append(root)
+        jacobian.append(log_diagonal)
+        between.append(solved[: len(link.ancestors)])
+        tails.append(solved[len(link.ancestors) :])
+    whitened, terms = _low_rank(tails, [link.noise for link in links], gain)
+    return _substitute_back(links, roots, between, whitened), jacobian + terms
 
 
-def _by_parent(values: Node, parent: np.ndarray, count: int) -> Node:
-    values = graph.broadcast(values, (*values.shape[:-1], len(parent)))
-    return graph.transpose(graph.segment_sum(graph.transpose(values), parent, count))
+def shifted(links: list[Link], shift: Node) -> list[Link]:
+    """The links when `shift` has been added to the predictor, as the last one's effects are."""
+    reaches = [table for link in links for table in link.tables[len(link.ancestors) + 2 :]]
+    result = []
+    for position, link in enumerate(links):
+        tables, last = list(link.tables), len(link.ancestors)
+        own = by_level.of_parents(shift, link.ancestors[-1]) if last else shift
+        tables[last + 1] = tables[last + 1] - product(own, tables[last])
+        if reaches:
+            tied = reshape(reaches[-1], -1, shift.size) @ reshape(shift, -1)
+            tables[-2] = tables[-2] + product(reshape(tied, 1, -1, 1), reaches[position])
+        result.append(replace(link, tables=tables))
+    return result
 
 
-def _eliminate(link: Link, table: Matrix) -> Matrix:
-    """The upper Cholesky factor with its diagonal inverted, and then the solved other columns."""
-    loaded, effects = _inner(link.loadings, table), len(table)
-    precision = _inner(_transposed(loaded)[:effects], link.loadings)
-    rows: Matrix = []
-    for j, (own, rest) in enumerate(zip(precision, loaded, strict=True)):
-        row = [entry + float(k == j) for k, entry in enumerate(own)] + rest[effects:]
-        row = [
-            entry - dot((r[j] for r in rows), (r[k] for r in rows)) for k, entry in enumerate(row)
-        ]
-        inverse_root = graph.apply("rsqrt", row[j])
-        rows.append(
-            [inverse_root if k == j else entry * inverse_root for k, entry in enumerate(row)]
-        )
-    return rows
+def _reduced(tables: list[Node], solved: list[Node], parent: np.ndarray) -> list[Node]:
+    """An ancestor's tables, less what a finer link accounts for."""
+    return [
+        table - by_level.added_by_parent(product(part, transposed(solved[0])), parent, count)
+        for table, part in zip(tables, solved, strict=True)
+        for count in table.shape[2:]
+    ]
 
 
-def _low_rank(tails: Matrix, noise: list[Node], gain: Node) -> tuple[list[Node], list[Node]]:
-    """Draws with precision I - V V' and linear term w, from each strand's w and V.
+def _low_rank(
+    tails: list[list[Node]], noise: list[Node], gain: Node
+) -> tuple[list[Node], list[Node]]:
+    """Draws with precision I - V' V and linear term w, from each link's w and V.
 
-    With C C' = I - V' V, a square root of the covariance is I + V C'^-1 (C + I)^-1 V'.
+    With W (I - V V') W' = I, a square root of the covariance is I + V' W' (I + W)^-1 W V.
     """
-    pulls = [graph.broadcast(t[0] * gain, z.shape) for t, z in zip(tails, noise, strict=True)]
+    pulls = [tail[0] * gain for tail in tails]
     draws = [pull + z for pull, z in zip(pulls, noise, strict=True)]
     if len(tails[0]) == 1:
         return draws, []
-    rank = max(tail[1].shape[0] for tail in tails if tail[1].ndim == 2)
-    reach = [graph.broadcast(t[1], (rank, z.size)) for t, z in zip(tails, noise, strict=True)]
+    rank = tails[0][1].shape[0]
+    reach = [reshape(tail[1], rank, -1) for tail in tails]
 
-    def projected(vectors: Sequence[Node]) -> Node:
-        return graph.add_all(v @ x for v, x in zip(reach, vectors, strict=True))
+    def projected(vectors: list[Node]) -> Node:
+        return graph.add_all(v @ reshape(x, -1) for v, x in zip(reach, vectors, strict=True))
 
-    identity = np.eye(rank)
-    root = _small("cholesky", identity - projected([graph.transpose(v) for v in reach]))
-    inverse = _small("invert_lower", root)
-    spread = _small("invert_lower", root + identity) @ projected(noise)
-    shift = (inverse @ projected(pulls) + spread) @ inverse
-    draws = [draw + shift @ v for draw, v in zip(draws, reach, strict=True)]
-    return draws, [-graph.log(graph.fold("sum", root * identity))]
-
-
-def _small(op: str, matrix: Node) -> Node:
-    if matrix.size == 1:
-        return graph.sqrt(matrix) if op == "cholesky" else 1.0 / matrix
-    return graph.make(op, [matrix], matrix.shape)
+    overlap = reshape(graph.add_all(v @ graph.transpose(v) for v in reach), rank, rank, 1)
+    root, log_diagonal = by_level.inverse_cholesky(identity(rank) - overlap)
+    damper = reshape(by_level.invert_lower(root + identity(rank)), rank, rank)
+    root = reshape(root, rank, rank)
+    shift = (root @ projected(pulls) + damper @ (root @ projected(noise))) @ root
+    moves = [reshape(shift @ v, *z.shape) for v, z in zip(reach, noise, strict=True)]
+    return [draw + move for draw, move in zip(draws, moves, strict=True)], [log_diagonal]
 
 
-def _substitute_back(links: list[Link], factors: list[Matrix], whitened: list[Node]) -> Matrix:
-    strands: Matrix = []  # of the later links
-    for position in reversed(range(len(links))):
-        ancestry = zip(links[position + 1 :], strands, links[position].ancestors, strict=True)
-        known = [
-            graph.take(graph.broadcast(dot(row, drawn), drawn[0].shape), parent)
-            for later, drawn, parent in ancestry
-            for row in later.loadings
-        ]
-        for j, row in reversed(list(enumerate(factors[position]))):
-            known.insert(0, (whitened.pop() - dot(row[j + 1 :][: len(known)], known)) * row[j])
-        strands.insert(0, known[: len(factors[position])])
+def _substitute_back(
+    links: list[Link], roots: list[Node], between: list[list[Node]], whitened: list[Node]
+) -> list[Node]:
+    strands: list[Node] = []
+    effects: list[Node] = []  # of the later links
+    for link, root, tables, draw in reversed([*zip(links, roots, between, whitened, strict=True)]):
+        for effect, parent, table in zip(effects, link.ancestors, tables, strict=True):
+            draw = draw - product(by_level.of_parents(effect, parent), table)
+        strands.insert(0, product(draw, root))
+        effects.insert(0, transposed(product(link.loadings, transposed(strands[0]))))
     return strands

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from qvrc.ir import graph
+from qvrc.ir import by_level, graph
 from qvrc.ir.design import Block, Design
 from qvrc.ir.graph import Node
 from qvrc.ir.kernels import LOG_ROOT_TWO_PI
@@ -69,13 +69,12 @@ def _sum_of_squares(design: Design, problem: LeastSquares) -> Node:
         triangle = np.asarray(np.linalg.qr(np.vstack([triangle, rows.T]), mode="r"))
     parts = [graph.total(graph.square(triangle @ signed))]
     for block in design.blocks:
-        products = []
-        for column in block.columns:
-            weight = problem.weight * column.weight
-            cross = np.array([2.0 * block.sums(weight * x) for x in columns])
-            own = [block.sums(weight * other.weight) * other.effect for other in block.columns]
-            products.append(column.effect * graph.add_all([signed @ cross, *own]))
-        parts.append(graph.total(graph.add_all(products)))
+        weights = [problem.weight * column.weight for column in block.columns]
+        cross = np.array([[2.0 * block.sums(w * x) for w in weights] for x in columns])
+        own = np.array([[block.sums(w * c.weight) for c in block.columns] for w in weights])
+        effects = graph.reshape(block.effects, 1, *block.effects.shape)
+        along = graph.reshape(signed @ cross.reshape(len(columns), -1), *effects.shape)
+        parts.append(graph.total(effects * (along + by_level.product(effects, graph.lift(own)))))
     pairs = combinations(sorted(design.blocks, key=lambda block: block.count), 2)
     parts += [2.0 * _between(a, b, problem.weight) for a, b in pairs]
     return graph.add_all(parts)
@@ -92,13 +91,10 @@ def _between(first: Block, second: Block, weight: np.ndarray) -> Node:
         ]
     )
     if first.count * second.count <= _DENSE_GAIN * len(cells):
-        dense = np.zeros((*sums.shape[:2], first.count, second.count))
-        dense[:, :, left, right] = sums
-        products = [
-            a.effect * graph.add_all(dense[i, j] @ b.effect for j, b in enumerate(second.columns))
-            for i, a in enumerate(first.columns)
-        ]
-        return graph.total(graph.add_all(products))
+        dense = np.zeros(first.effects.shape + second.effects.shape)
+        dense[:, left, :, right] = sums.transpose(2, 0, 1)
+        a, b = (graph.reshape(block.effects, -1) for block in (first, second))
+        return graph.total(a * (dense.reshape(a.size, b.size) @ b))
     return _sparse(first, second, left, right, sums)
 
 
@@ -115,8 +111,9 @@ def _sparse(
     weights = np.zeros(sums.shape[:2] + index.shape)
     index[slots], weights[:, :, slots[0], slots[1]] = right, sums
     owners, others = graph.lift(np.repeat(np.arange(first.count), runs)), graph.lift(index)
+    gathered = [graph.take(graph.pick(second.effects, k), others) for k in range(sums.shape[1])]
     products = []
-    for a, own in zip(first.columns, weights, strict=True):
-        terms = [graph.take(b.effect, others) * w for b, w in zip(second.columns, own, strict=True)]
-        products.append(graph.take(a.effect, owners) * graph.fold("sum", graph.add_all(terms), 0))
+    for k, own in enumerate(weights):
+        by_run = graph.fold("sum", graph.add_all(map(Node.__mul__, gathered, own)), 0)
+        products.append(graph.take(graph.pick(first.effects, k), owners) * by_run)
     return graph.total(graph.add_all(products))

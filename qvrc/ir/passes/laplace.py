@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qvrc.ir import graph
+from qvrc.ir import by_level, graph
 from qvrc.ir.design import Block, Design
 from qvrc.ir.graph import Node
 from qvrc.ir.linear_map import LinearMap
 from qvrc.ir.operations import segment_sum
-from qvrc.ir.passes.elimination import dot
+from qvrc.ir.passes.overlap import overlaps_of
 from qvrc.ir.passes.rotation import informed_rotation, rotated_directions
 from qvrc.ir.target import Curvature
 
@@ -24,10 +24,11 @@ _MOST_TIED = 24
 _NUDGE = 0.1
 
 Settings = dict[str, np.ndarray]
+Values = Mapping[Node, np.ndarray]
 
 
 def nests_of(design: Design) -> list[list[Block]]:
-    """The blocks in chains from finest to coarsest, each nested in the next. Chains are crossed."""
+    """Chains of blocks, each block nested in the next. The coarsest chain comes first."""
     nests: list[list[Block]] = []
     for block in sorted(design.blocks, key=lambda block: -block.count):
         for nest in nests:
@@ -37,7 +38,7 @@ def nests_of(design: Design) -> list[list[Block]]:
                 break
         else:
             nests.append([block])
-    return nests
+    return sorted(nests, key=lambda nest: (not nest[0].structure, nest[-1].count))
 
 
 @dataclass
@@ -54,8 +55,9 @@ class _Sums:
 class Laplace:
     """Gives the settings for a curvature, which is in units of `precision`.
 
-    Crossed nests are treated as independent once the coefficients are integrated out, each with
-    the others at their present means. With one nest and Gaussian rows nothing is approximate.
+    Crossed nests that do not overlap are treated as independent once the coefficients are
+    integrated out, each with the others at their present means. With one nest and Gaussian rows
+    nothing is approximate.
     """
 
     def __init__(
@@ -69,14 +71,21 @@ class Laplace:
         self.design, self.precision, self.exact, self.margin = design, precision, exact, margin
         self.nests, self.positive = nests_of(design), set(positive)
         self.ranks: dict[int, int] = {}  # fixed by the first call, since they decide the shapes
+        self.overlaps = overlaps_of(self.nests)
         self._scales = [precision, *(v for b in design.blocks for v in b.structure_variables)]
-        effects = [effect for block in design.blocks for effect in block.effects]
-        inner = [effect for b in design.blocks if b.structure for effect in _inner_effects(b)]
-        self.watched = (*self._scales, design.beta, *effects, *inner)
+        effects = [block.effects for block in design.blocks]
+        inner = [_inner_effects(block) for block in design.blocks if block.structure]
+        loadings = [overlap.fine.loadings for overlap in self.overlaps]
+        self.watched = (*self._scales, design.beta, *effects, *inner, *loadings)
 
     def followed(self, block: Block) -> list[Node]:
         """The latents of a structure whose effect on each direction is taken as a power."""
         return [v for v in block.structure_variables if v in self.positive and not v.shape]
+
+    def reaches(self, block: Block) -> bool:
+        """Whether its nest is tied to any coefficients."""
+        position = next(k for k, nest in enumerate(self.nests) if block in nest)
+        return bool(self.design.width if self.exact else self.ranks[position])
 
     def number(self, block: Block) -> int:
         return self.design.blocks.index(block)
@@ -91,23 +100,56 @@ class Laplace:
     def __call__(self, curvature: Curvature, damping: float = 1.0) -> Settings:
         at = dict(zip(self.watched, curvature.watched, strict=True))
         weights, slope = _positive(curvature.information) * damping, curvature.slope
-        values, vectors, gradient = self._coefficients(weights, slope)
-        beta = at[self.design.beta] @ vectors
-        settings = {"values": values, "vectors": vectors, "pull": gradient + values * beta}
-        variance = 1 / (values + 1 / at[self.precision])
+        basis = self._coefficients(weights, slope)
+        values, vectors, gradient = basis
+        pull = gradient + values * (at[self.design.beta] @ vectors)
+        settings = {"values": values, "vectors": vectors}
         for position, nest in enumerate(self.nests):
-            sums = [self._sums(nest[i:], weights, slope, vectors, at) for i in range(len(nest))]
-            moved = sum(np.einsum("cpg,cg->p", own.cross, own.effects) for own in sums)
-            settings["pull"] = settings["pull"] + moved
+            sums = self._nest_sums(nest, weights, slope, vectors, at)
             for block, own in zip(nest, sums, strict=True):
-                settings[f"cross {self.number(block)}"] = own.cross
-                if not self.exact:  # the slope that is left when the coefficients have followed
-                    step = variance * (gradient - beta / at[self.precision])
-                    own.slope = own.slope - np.einsum("cpg,p->cg", own.cross, step)
-            if nest[0].structure:
-                settings |= self._rotate(nest[0], sums[0], at)
-            settings |= self._tables(position, sums, np.sqrt(variance))
-        return settings
+                pull = pull + np.einsum("cpg,cg->p", own.cross, own.effects)
+                settings[f"cross {self.number(block)}"] = own.cross.transpose(1, 0, 2)
+                settings[f"mean {self.number(block)}"] = own.effects
+            rows, own_basis = self._without_finer(nest, weights, slope, at), basis
+            if rows:
+                own_basis = self._coefficients(*rows)
+                sums = self._nest_sums(nest, *rows, own_basis[1], at)
+            settings |= self._nest_settings(position, sums, own_basis, at)
+        return settings | {"pull": pull}
+
+    def _without_finer(
+        self, nest: list[Block], weights: np.ndarray, slope: np.ndarray, at: Values
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The rows' information and slope, if overlapping nests take a share of them."""
+        rows = None
+        for overlap in self.overlaps:
+            if overlap.coarse is nest[0]:
+                variance = at[self.precision] * np.square(at[overlap.fine.loadings]).sum((0, 1))
+                effect = at[overlap.fine.effects][0]
+                rows = overlap.absorb(*(rows or (weights, slope)), effect, variance)
+        return rows
+
+    def _nest_settings(
+        self, position: int, sums: list[_Sums], basis: tuple[np.ndarray, ...], at: Values
+    ) -> Settings:
+        (values, vectors, gradient), first = basis, self.nests[position][0]
+        variance = 1 / (values + 1 / at[self.precision])
+        if not self.exact:  # the slope that is left when the coefficients have followed
+            step = variance * (gradient - at[self.design.beta] @ vectors / at[self.precision])
+            for own in sums:
+                own.slope = own.slope - np.einsum("cpg,p->cg", own.cross, step)
+        settings = self._rotate(first, sums[0], at) if first.structure else {}
+        return settings | self._tables(position, sums, np.sqrt(variance))
+
+    def _nest_sums(
+        self,
+        nest: list[Block],
+        weights: np.ndarray,
+        slope: np.ndarray,
+        vectors: np.ndarray,
+        at: Values,
+    ) -> list[_Sums]:
+        return [self._sums(nest[i:], weights, slope, vectors, at) for i in range(len(nest))]
 
     def _coefficients(
         self, weights: np.ndarray, slope: np.ndarray
@@ -132,7 +174,7 @@ class Laplace:
         weights: np.ndarray,
         slope: np.ndarray,
         vectors: np.ndarray,
-        at: Mapping[Node, np.ndarray],
+        at: Values,
     ) -> _Sums:
         block = chain[0]
         weighted = [weights[column.predictor] * column.weight for column in block.columns]
@@ -148,11 +190,9 @@ class Laplace:
                 for column, x in zip(predictor.columns, predictor.matrix, strict=True):
                     own[column] += block.sums(w[k] * x)
         slopes = np.array([block.sums(slope[c.predictor] * c.weight) for c in block.columns])
-        return _Sums(
-            information, vectors.T @ cross, slopes, np.array([at[e] for e in block.effects])
-        )
+        return _Sums(information, vectors.T @ cross, slopes, at[block.effects])
 
-    def _rotate(self, block: Block, sums: _Sums, at: Mapping[Node, np.ndarray]) -> Settings:
+    def _rotate(self, block: Block, sums: _Sums, at: Values) -> Settings:
         """Move the sums from the levels to the directions of the structure's latent.
 
         Every level's information is taken as a multiple of one matrix.
@@ -181,7 +221,7 @@ class Laplace:
         diagonal = rotation.diagonal(operator, operator) + 1e-300
         sums.information = [overall[:, :, None] * np.r_[rotation.eigenvalues, diagonal[count:]]]
         sums.cross, sums.slope, sums.known = pulled(cross), pulled(sums.slope), count
-        sums.effects = rotation.inward(np.array([at[e] for e in _inner_effects(block)]))
+        sums.effects = rotation.inward(at[_inner_effects(block)][:, 0])
         number = self.number(block)
         settings = {
             f"reflectors {number}": rotation.reflectors,
@@ -215,9 +255,9 @@ class Laplace:
                     pulls[j] += segment_sum(upward, parent, nest[j].count).T
         settings = {}
         for block, own, reach, pull in zip(nest, sums, reaches, pulls, strict=True):
-            number = self.number(block)
-            settings[f"table {number}"] = np.concatenate([*own.information, pull[:, None]], 1)
-            settings[f"reach {number}"] = reach
+            tables = [*own.information, pull[:, None], *[reach] * bool(reach.size)]
+            for k, table in enumerate(tables):
+                settings[f"table {self.number(block)} {k}"] = table.transpose(1, 0, 2)
         return settings
 
     def _reaches(self, position: int, sums: list[_Sums], deviation: np.ndarray) -> list[np.ndarray]:
@@ -244,10 +284,10 @@ def _limit(reach: np.ndarray, information: np.ndarray, known: int, most: float) 
     reach[:] = (directions / np.sqrt(np.maximum(shares / most, 1.0))).T @ reach
 
 
-def _inner_effects(block: Block) -> list[Node]:
+def _inner_effects(block: Block) -> Node:
     """What a structure turns into the block's effects."""
-    sites = [graph.reshape(strand.site, -1) for strand in block.strands]
-    return [graph.broadcast(dot(row, sites), (block.width,)) for row in block.loadings]
+    sites = by_level.matrix([[graph.reshape(strand.site, -1)] for strand in block.strands])
+    return by_level.product(block.loadings, sites)
 
 
 def _solved(information: np.ndarray, reach: np.ndarray) -> np.ndarray:

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qvrc.ir import graph
+from qvrc.ir import by_level, graph
 from qvrc.ir.design import Block, Design
 from qvrc.ir.graph import Node, reshape
 from qvrc.ir.kernels import LOG_ROOT_TWO_PI
 from qvrc.ir.model import Site
-from qvrc.ir.passes.elimination import Link, draw_nest
+from qvrc.ir.passes.elimination import Link, draw_nest, shifted
 from qvrc.ir.passes.gram import least_squares
 from qvrc.ir.passes.laplace import Laplace, Settings, nests_of
 from qvrc.ir.passes.regroup import Regrouped
@@ -27,7 +27,7 @@ from qvrc.qvr.signatures import Support
 _WORST_CONDITION = 1e8
 
 Setting = Callable[[str], Node]
-Strands = dict[Block, list[Node]]
+Strands = dict[Block, Node]  # strands by levels
 
 
 @dataclass(frozen=True)
@@ -135,54 +135,61 @@ def _is_diagonalisable(block: Block) -> bool:
 
 def _draw_blocks(laplace: Laplace, setting: Setting) -> tuple[Strands, list[Node], list[Node]]:
     """Each block's strands; their coordinates; and the terms of the log Jacobian."""
-    strands, coordinates, jacobian = {}, [], []
+    strands: Strands = {}
+    coordinates, jacobian = [], []
     gain = graph.sqrt(laplace.precision)
     for nest in laplace.nests:
         links = [_link(nest[i:], laplace, setting, gain) for i in range(len(nest))]
+        if (shift := _shift(nest[-1], laplace, setting, strands)) is not None:
+            links = shifted(links, shift)
         drawn, terms = draw_nest(links, gain)
-        coordinates += [z for link in links for z in link.noise]
+        coordinates += [link.noise for link in links]
         jacobian += terms
         for block, values in zip(nest, drawn, strict=True):
+            values = reshape(values, -1, block.width)
             if block.structure:
                 y, t = (setting(f"{n} {laplace.number(block)}") for n in ("reflectors", "triangle"))
-                values = [value - (t @ (y @ value)) @ y for value in values]
+                values = values - values @ graph.transpose(y) @ graph.transpose(t) @ y
             strands[block] = values
     return strands, coordinates, jacobian
 
 
 def _link(chain: list[Block], laplace: Laplace, setting: Setting, gain: Node) -> Link:
     block, number = chain[0], laplace.number(chain[0])
-    tables, reaches = setting(f"table {number}"), setting(f"reach {number}")
-    table = []
-    for effect in range(len(block.columns)):
-        row = [graph.pick(graph.pick(tables, effect), k) for k in range(tables.shape[1])]
-        reach = graph.pick(reaches, effect) if reaches.size else None
-        if reach and laplace.exact:  # integrate the coefficients out at the present scale
-            deviation = graph.apply("rsqrt", setting("values") + 1.0 / laplace.precision)
-            row[-1] = row[-1] - (graph.square(deviation) * setting("pull")) @ reach
-            reach = reach * reshape(deviation, -1, 1)
-        table.append([*row, reach] if reach else row)
+    count = len(chain) + 1 + laplace.reaches(block)
+    tables = [setting(f"table {number} {k}") for k in range(count)]
+    if laplace.exact and laplace.reaches(block):  # integrate the coefficients at the present scale
+        *_, pull, reach = tables
+        deviation = graph.apply("rsqrt", setting("values") + 1.0 / laplace.precision)
+        mean = reshape(graph.square(deviation) * setting("pull"), 1, -1, 1)
+        tables[-2:] = pull - by_level.product(mean, reach), reach * reshape(deviation, -1, 1, 1)
     for k, variable in enumerate(laplace.followed(block)):
         change = graph.log(variable) - setting(f"centre {number} {k}")
         gain = gain * graph.apply("exp", setting(f"elasticity {number} {k}") * change)
-    return Link(
-        [[loading * gain for loading in row] for row in block.loadings],
-        table,
-        tuple(later.levels[block.first_rows] for later in chain[1:]),
-        [
-            graph.variable(f"effects {number} {j}", (block.width,))
-            for j in range(len(block.strands))
-        ],
-    )
+    ancestors = tuple(later.levels[block.first_rows] for later in chain[1:])
+    noise = graph.variable(f"effects {number}", (1, len(block.strands), block.width))
+    return Link(block.loadings * gain, tables, ancestors, noise)
+
+
+def _shift(block: Block, laplace: Laplace, setting: Setting, drawn: Strands) -> Node | None:
+    """How far the coarser effects that a block overlaps have moved from their means."""
+    moves = [
+        o.lifted(reshape(o.coarse.effects - setting(f"mean {laplace.number(o.coarse)}"), -1))
+        for o in laplace.overlaps
+        if o.fine is block
+    ]
+    if not moves:
+        return None
+    return graph.substitute([reshape(graph.add_all(moves), 1, 1, -1)], _site_values(drawn)[0])[0]
 
 
 def _site_values(strands: Strands) -> tuple[dict[Node, Node], list[Node]]:
     """Each site from its strands, and the coordinates of the entries that no row depends on."""
     pieces: dict[Node, list[tuple[np.ndarray, Node]]] = {}
     for block, drawn in strands.items():
-        for strand, value in zip(block.strands, drawn, strict=True):
+        for k, strand in enumerate(block.strands):
             elements = np.arange(block.width) if block.structure else strand.elements
-            pieces.setdefault(strand.site, []).append((elements, value))
+            pieces.setdefault(strand.site, []).append((elements, graph.pick(drawn, k)))
     values, unseen = {}, []
     for site, parts in pieces.items():
         rest = np.setdiff1d(np.arange(site.size), np.concatenate([part[0] for part in parts]))
@@ -200,8 +207,7 @@ def _draw_coefficients(laplace: Laplace, setting: Setting, noise: Node) -> tuple
     pull = setting("pull")
     for block in laplace.design.blocks:
         cross = setting(f"cross {laplace.number(block)}")
-        for k, effect in enumerate(block.effects):
-            pull = pull - graph.pick(cross, k) @ effect
+        pull = pull - reshape(cross, pull.size, -1) @ reshape(block.effects, -1)
     deviation = graph.apply("rsqrt", 1.0 + laplace.precision * setting("values"))
     rotated = deviation * (deviation * laplace.precision * pull + noise)
     return setting("vectors") @ rotated, graph.log(deviation)

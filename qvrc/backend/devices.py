@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
 from typing import Any
@@ -12,13 +12,13 @@ import jax
 import numpy as np
 
 from qvrc.backend import cache
+from qvrc.backend.cpu_code import compile_for_cpu
 from qvrc.errors import QvrcError
 from qvrc.options import FitOptions
 
 # Takes a tree of arrays whose first axis is the chain, and a tree that all chains share.
 Program = Callable[[Any, Any], Any]
 
-_SLIGHT_WORK, _HEAVY_WORK = 5e7, 2e9
 _COARSEST = 0.25  # reached at about four million
 _INSTALL = {
     "gpu": 'for an NVIDIA card, install qvrc\'s cuda extra or run: pip install "jax[cuda12]"',
@@ -134,7 +134,7 @@ class Placement:
             key = (key, types, self.precision, self.name, self.device.device_kind)
             compiled = cache.load(key, [self.device])
             if compiled is None:
-                compiled = _compiled(jax.jit(function).lower(*example), work)
+                compiled = compile_for_cpu(function, example, work)
                 cache.store(key, compiled)
 
         def run(each: Any, shared: Any) -> Any:
@@ -147,22 +147,6 @@ class Placement:
             return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
 
         return run
-
-
-def _compiled(lowered: Any, work: float) -> Any:
-    """Light work is not worth the time that XLA takes over its best code."""
-    # Left alone, YNNPACK takes over chains of operations that XLA's loops run several times faster.
-    only_products = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
-    options = {
-        "xla_cpu_experimental_ynn_fusion_type": only_products,
-        "xla_cpu_prefer_vector_width": 512,
-    }
-    if work < _HEAVY_WORK:
-        level = int(work > _SLIGHT_WORK)
-        options |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": level}
-    with suppress(jax.errors.JaxRuntimeError):  # these options come and go with XLA's releases
-        return lowered.compile(options)
-    return lowered.compile()
 
 
 def _threaded(devices: list[Any]) -> bool:

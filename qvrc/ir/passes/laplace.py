@@ -15,7 +15,7 @@ from qvrc.ir.design import Block, Design
 from qvrc.ir.graph import Node
 from qvrc.ir.linear_map import LinearMap
 from qvrc.ir.operations import segment_sum
-from qvrc.ir.passes.overlap import overlaps_of
+from qvrc.ir.passes.overlap import Overlap, overlaps_of
 from qvrc.ir.passes.rotation import informed_rotation, rotated_directions
 from qvrc.ir.target import Curvature
 
@@ -75,8 +75,11 @@ class Laplace:
         self._scales = [precision, *(v for b in design.blocks for v in b.structure_variables)]
         effects = [block.effects for block in design.blocks]
         inner = [_inner_effects(block) for block in design.blocks if block.structure]
-        loadings = [overlap.fine.loadings for overlap in self.overlaps]
-        self.watched = (*self._scales, design.beta, *effects, *inner, *loadings)
+        variances = [overlap.variance for overlap in self.overlaps]
+        self.watched = (*self._scales, design.beta, *effects, *inner, *variances)
+
+    def finer(self, nest: list[Block]) -> list[Overlap]:
+        return [overlap for overlap in self.overlaps if overlap.coarse is nest[0]]
 
     def followed(self, block: Block) -> list[Node]:
         """The latents of a structure whose effect on each direction is taken as a power."""
@@ -110,24 +113,43 @@ class Laplace:
                 pull = pull + np.einsum("cpg,cg->p", own.cross, own.effects)
                 settings[f"cross {self.number(block)}"] = own.cross.transpose(1, 0, 2)
                 settings[f"mean {self.number(block)}"] = own.effects
-            rows, own_basis = self._without_finer(nest, weights, slope, at), basis
-            if rows:
+            own_basis = basis
+            if self.finer(nest):
+                rows = self._without_finer(nest, weights, slope, at)
                 own_basis = self._coefficients(*rows)
                 sums = self._nest_sums(nest, *rows, own_basis[1], at)
+                settings |= self._overlap_settings(nest, weights, slope, at)
             settings |= self._nest_settings(position, sums, own_basis, at)
         return settings | {"pull": pull}
 
     def _without_finer(
         self, nest: list[Block], weights: np.ndarray, slope: np.ndarray, at: Values
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """The rows' information and slope, if overlapping nests take a share of them."""
-        rows = None
-        for overlap in self.overlaps:
-            if overlap.coarse is nest[0]:
-                variance = at[self.precision] * np.square(at[overlap.fine.loadings]).sum((0, 1))
-                effect = at[overlap.fine.effects][0]
-                rows = overlap.absorb(*(rows or (weights, slope)), effect, variance)
-        return rows
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' information and slope, once overlapping nests have taken their share."""
+        for overlap in self.finer(nest):
+            variance = at[self.precision] * at[overlap.variance]
+            weights, slope = overlap.absorb(weights, slope, at[overlap.fine.effects][0], variance)
+        return weights, slope
+
+    def _overlap_settings(
+        self, nest: list[Block], weights: np.ndarray, slope: np.ndarray, at: Values
+    ) -> Settings:
+        """The power of each finer variance that a nest's information follows."""
+        block, column = nest[0], nest[0].columns[0]
+
+        def log_information(at: Values) -> np.ndarray:
+            left = self._without_finer(nest, weights, slope, at)[0]
+            by_row = left[column.predictor, column.predictor] * column.weight**2
+            return np.asarray(np.log(block.sums(by_row) + 1e-300).mean())
+
+        settings, present = {}, log_information(at)
+        for overlap in self.finer(nest):
+            name, variance = self.overlaps.index(overlap), at[overlap.variance]
+            moved = log_information({**at, overlap.variance: variance * np.exp(_NUDGE)})
+            settings[f"overlap elasticity {name}"] = (moved - present) / _NUDGE
+            centre = at[self.precision] * variance.mean()
+            settings[f"overlap centre {name}"] = np.log(centre + 1e-30)
+        return settings
 
     def _nest_settings(
         self, position: int, sums: list[_Sums], basis: tuple[np.ndarray, ...], at: Values

@@ -16,7 +16,7 @@ from qvrc.ir.graph import Node
 _MOST_PARENTS = 2  # of a level, on average
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Overlap:
     """A cell is a pair of levels that has rows. Each block has one effect, on the same column."""
 
@@ -24,6 +24,11 @@ class Overlap:
     coarse: Block
     cell: np.ndarray  # by row
     first_rows: np.ndarray  # by cell
+
+    @property
+    def variance(self) -> Node:
+        """Of the fine effect: one number, or one for each level."""
+        return graph.fold("sum", graph.square(graph.pick(self.fine.loadings, 0)), 0)
 
     def lifted(self, effect: Node) -> Node:
         """The mean of a coarse effect over the rows of each fine level."""

@@ -137,8 +137,8 @@ def _draw_blocks(laplace: Laplace, setting: Setting) -> tuple[Strands, list[Node
     """Each block's strands; their coordinates; and the terms of the log Jacobian."""
     strands: Strands = {}
     coordinates, jacobian = [], []
-    gain = graph.sqrt(laplace.precision)
     for nest in laplace.nests:
+        gain = _gain(nest, laplace, setting)
         links = [_link(nest[i:], laplace, setting, gain) for i in range(len(nest))]
         if (shift := _shift(nest[-1], laplace, setting, strands)) is not None:
             links = shifted(links, shift)
@@ -152,6 +152,17 @@ def _draw_blocks(laplace: Laplace, setting: Setting) -> tuple[Strands, list[Node
                 values = values - values @ graph.transpose(y) @ graph.transpose(t) @ y
             strands[block] = values
     return strands, coordinates, jacobian
+
+
+def _gain(nest: list[Block], laplace: Laplace, setting: Setting) -> Node:
+    """The root of the factor by which the latents scale a nest's information."""
+    factor = laplace.precision
+    for overlap in laplace.finer(nest):
+        name = laplace.overlaps.index(overlap)
+        variance = laplace.precision * graph.fold("mean", overlap.variance) + 1e-30
+        change = graph.log(variance) - setting(f"overlap centre {name}")
+        factor = factor * graph.apply("exp", setting(f"overlap elasticity {name}") * change)
+    return graph.sqrt(factor)
 
 
 def _link(chain: list[Block], laplace: Laplace, setting: Setting, gain: Node) -> Link:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from qvrc.backend.chunks import Chunked, in_chunks
 from qvrc.backend.interpreter import compute, data_nodes
 from qvrc.ir import graph
 from qvrc.ir.graph import Node
@@ -50,12 +51,16 @@ class Function:
 
     def _fingerprint(self, nodes: list[Node]) -> str:
         """Equal only for functions that compute the same from the same arguments."""
+        bodies = [node.detail.body for node in nodes if node.op == "chunked"]
+        nodes = graph.ordered([*nodes, *bodies])
         number = {node: position for position, node in enumerate(nodes)}
         passed = set(self.arguments)
         lines: list[object] = [[number[root] for root in self.roots]]
         lines += [len(layout.variables) for layout in self.layouts]
         for node in nodes:
             detail = None if node.op == "variable" or node in passed else node.detail
+            if isinstance(detail, Chunked):
+                detail = detail.rows, [number[n] for n in (detail.body, *detail.data)]
             value = repr(node.value) if node.is_constant and node not in passed else None
             lines.append((node.op, node.shape, detail, value, [number[n] for n in node.inputs]))
         return hashlib.sha256(repr(lines).encode()).hexdigest()
@@ -80,6 +85,9 @@ class Function:
 
 def _cost(node: Node) -> int:
     """Roughly, in additions."""
+    if node.op == "chunked":
+        body = graph.ordered([node.detail.body], stop=node.detail.shared.__contains__)
+        return int(node.inputs[-1].shape[0] * sum(_cost(part) for part in body if part.inputs))
     if node.op == "matmul":
         return max(part.size for part in node.inputs) // 2
     return 0 if node.op in ("reshape", "broadcast") else node.size
@@ -88,10 +96,12 @@ def _cost(node: Node) -> int:
 class Density:
     """The log density, the outputs and the curvature of an unconstrained target."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, chunked: bool = False) -> None:
         self.target = target
         self.layout, self.noise = Layout(target.coordinates), Layout(target.noise)
         total = summed(with_kernels(target.terms))
+        if chunked and target.rows:
+            total = in_chunks(total, target.rows)
         self.log_density = Function([total], self.layout)
         self.outputs = Function(list(target.outputs.values()), self.layout, self.noise)
         if tuning := target.tuning:

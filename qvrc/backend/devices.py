@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -89,6 +89,7 @@ class Placement:
     device: Any
     precision: str
     pool: ThreadPoolExecutor
+    chunks_rows: ClassVar[bool] = True
 
     @property
     def name(self) -> str:

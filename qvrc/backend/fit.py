@@ -70,7 +70,8 @@ def _check_size(target: Target, options: FitOptions) -> None:
 def _start_chains(
     model: Model, target: Target, options: FitOptions, place: Placement, progress: Progress | None
 ) -> Chains:
-    chains = Chains(Density(unconstrain(target)), options, place, progress)
+    density = Density(unconstrain(target), place.chunks_rows)
+    chains = Chains(density, options, place, progress)
     if not find_start(chains):
         from qvrc.backend.evaluate import explain_infinite
 

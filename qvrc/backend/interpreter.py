@@ -81,6 +81,7 @@ TABLE: operations.Table = (
         "inverse_cholesky": lambda matrix, _: small_matrices.inverse_cholesky(matrix),
         "invert_lower": lambda matrix, _: small_matrices.invert_lower(matrix),
         "density": _density,
+        "chunked": lambda *inputs: inputs[-1](*inputs[:-1]),
     }
 )
 

@@ -7,7 +7,7 @@ divide its rows instead, and every chain runs on all of them.
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -39,6 +39,7 @@ def _is_rows(leaf: Any) -> bool:
 class MeshPlacement(Placement):
     devices: tuple[Any, ...]
     divisions: set[str] = field(default_factory=set)  # of the programs compiled so far
+    chunks_rows: ClassVar[bool] = False
 
     @property
     def layout(self) -> str:

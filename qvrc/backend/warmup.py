@@ -9,6 +9,9 @@ _WINDOW_ENDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7)
 _TUNED_UNTIL = 0.2
 _SHALLOW_UNTIL, _SHALLOW_DEPTH = 0.05, 5  # long paths are wasted while the metric is poor
 _CAUTIOUS = 0.98
+_MANY = 100  # coordinates
+_SHORT_PATH, _HALF_TURN = 1.7, 3.5  # a standard normal takes 2 pi to go round
+_MOST_GROWTH = 1.25  # of the adapted step, to save half of a tree
 _CHEAP = 20_000  # additions; below this, start-up takes longer than sampling
 
 
@@ -82,33 +85,61 @@ def warm_up(chains: Chains) -> None:
     total, depth = options.num_warmup, options.max_tree_depth
     accept = options.target_accept or (0.9 if chains.density.log_density.cost < _CHEAP else 0.8)
     chains.restart(0.1)
+    limit, easy = depth, False
     for share in _WINDOW_ENDS:
         count = round(share * total) - chains.iterations
         if count < 8:
             continue
-        limit = min(depth, _SHALLOW_DEPTH) if share <= _SHALLOW_UNTIL else depth
-        segment = chains.advance(count, limit, min(accept, 0.8))
+        shallow = share <= _SHALLOW_UNTIL
+        segment = chains.advance(
+            count, min(limit, _SHALLOW_DEPTH) if shallow else limit, min(accept, 0.8)
+        )
         retuning = tuning is not None and share <= _TUNED_UNTIL
         keep = chains.density.layout.mask(tuning.coordinates if tuning and retuning else ())
         step_size = _pooled(chains)
+        if easy := easy or _mixes_freely(segment):
+            limit = min(depth, _depth_to_cover(_SHORT_PATH, step_size))
         if retuning:
             _retune(chains, segment)
         _refine_metric(chains, segment, keep)
-        chains.restart(max(step_size, 0.1) if share <= _SHALLOW_UNTIL else step_size)
-    _settle_step_size(chains, accept)
+        chains.restart(max(step_size, 0.1) if shallow else step_size)
+    _settle_step_size(chains, accept, limit)
 
 
-def _settle_step_size(chains: Chains, accept: float) -> None:
+def _settle_step_size(chains: Chains, accept: float, adapting_depth: int) -> None:
     """Adapt, try the result, and adapt again more cautiously if that diverged."""
     depth, remaining = chains.options.max_tree_depth, chains.options.num_warmup - chains.iterations
     third = 0 if chains.options.target_accept or remaining < 60 else remaining // 3
     if remaining:
-        chains.advance(remaining - 2 * third, depth, accept)
-    chains.restart(_pooled(chains))
-    if third:
-        diverged = chains.advance(third, depth).stats["diverging"].any()
-        chains.advance(third, depth, _CAUTIOUS if diverged else 0.0)
+        chains.advance(remaining - 2 * third, adapting_depth, accept)
+    chains.restart(step_size := _pooled(chains))
+    if not third:
+        return
+    trial = chains.advance(third, depth)
+    if trial.stats["diverging"].any():
+        chains.advance(third, depth, _CAUTIOUS)
         chains.restart(_pooled(chains))
+        return
+    if _mixes_freely(trial):  # longer paths would mirror each draw, and its spread would not mix
+        steps = 2 ** _depth_to_cover(_HALF_TURN, _MOST_GROWTH * step_size) - 1
+        chains.restart(_HALF_TURN / steps)
+    if chains.advance(third, depth).stats["diverging"].any():
+        chains.restart(min(step_size, _pooled(chains)))
+
+
+def _mixes_freely(segment: Segment) -> bool:
+    """Whether there are many coordinates, and every one forgets its last draw."""
+    _, count, size = segment.positions.shape
+    if size <= _MANY or count < 20:
+        return False
+    centred = segment.positions - segment.positions.mean((0, 1))
+    lagged = (centred[:, 1:] * centred[:, :-1]).mean((0, 1)) / (centred.var((0, 1)) + 1e-300)
+    noise = 1 / np.sqrt(centred.size / size)
+    return bool(np.median(lagged) < -0.15 and lagged.max() < 5 * noise)
+
+
+def _depth_to_cover(length: float, step_size: float) -> int:
+    return int(np.ceil(np.log2(length / step_size + 1)))
 
 
 def _pooled(chains: Chains) -> float:

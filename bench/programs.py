@@ -34,6 +34,7 @@ BODIES = {
     "slopes": _LINE + _SECOND.format("G") + _SLOPES + _GAUSSIAN.format("s * z[g] + slope[g] * x"),
     "nested": _LINE + _SECOND.format("Top") + _GAUSSIAN.format("s * z[g] + t * u[top] * x"),
     "crossed": _LINE + _SECOND.format("H") + _GAUSSIAN.format("s * z[g] + t * u[h] * x"),
+    "nearly nested": _LINE + _SECOND.format("Cell") + _GAUSSIAN.format("s * z[g] + t * u[cell]"),
     "centred": """
         sample a <- Normal(loc=1.0, scale=3.0)
         sample b <- Normal(loc=0.0, scale=2.0)
@@ -61,6 +62,11 @@ BODIES = {
     + "sample t <- Gamma(concentration=2.0, rate=2.0)\n"
     + "let field = factor i : G in sum(basis[i] * (pow(spectrum, t) * z))\n"
     + _GAUSSIAN.format("s * field[g]"),
+    "range with slopes": _LINE
+    + _SECOND.format("G")
+    + "let field = factor i : G in sum(basis[i] * (pow(spectrum, t) * z))\n"
+    + "let slopes = factor i : G in sum(basis[i] * (pow(spectrum, t) * u))\n"
+    + _GAUSSIAN.format("s * field[g] + slopes[g] * x"),
     "binary": """
         sample a <- StudentT(df=3.0, loc=0.0, scale=2.5)
         sample s <- HalfNormal(scale=1.0)
@@ -105,6 +111,7 @@ def data():
         "g": g,
         "x": x,
         "top": g // 3,
+        "cell": np.r_[(2 * g[0] + 2) % 10, 2 * g[1:] + (x[1:] > 0)],  # but for one row, within g
         "h": rng.integers(4, size=ROWS),
         "y": 1 + x + rng.normal(size=6)[g] + 0.5 * rng.normal(size=ROWS),
         "yes": rng.integers(2, size=ROWS),

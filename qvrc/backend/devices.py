@@ -142,7 +142,7 @@ class Placement:
             def one(chain: int) -> Any:
                 with self.active():
                     own = jax.tree.map(lambda leaf: leaf[chain], each)
-                    return jax.tree.map(np.asarray, compiled(own, shared))
+                    return jax.tree.map(np.asarray, compiled(own, shared)[0])
 
             results = self.pool.map(one, range(len(jax.tree.leaves(each)[0])))
             return jax.tree.map(lambda *leaves: np.stack(leaves), *results)

@@ -130,7 +130,7 @@ def _settle_step_size(chains: Chains, accept: float, adapting_depth: int) -> Non
 def _mixes_freely(segment: Segment) -> bool:
     """Whether there are many coordinates, and every one forgets its last draw."""
     _, count, size = segment.positions.shape
-    if size <= _MANY or count < 20:
+    if size <= _MANY or count < 50:
         return False
     centred = segment.positions - segment.positions.mean((0, 1))
     lagged = (centred[:, 1:] * centred[:, :-1]).mean((0, 1)) / (centred.var((0, 1)) + 1e-300)

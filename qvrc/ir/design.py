@@ -117,6 +117,12 @@ class Block:
         found = index[self.first_rows]
         return found if np.array_equal(found[self.levels], index) else None
 
+    def spread(self, rows: np.ndarray) -> np.ndarray:
+        """Rows over the levels, as columns over the entries of the structure's image."""
+        result = np.zeros((self.strands[0].source.size, len(rows)))
+        result[self.strands[0].elements] = rows.T
+        return result
+
     def sums(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.levels, np.broadcast_to(values, self.levels.shape), self.count)
 

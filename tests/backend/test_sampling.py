@@ -8,6 +8,7 @@ from scipy import stats
 from bench import calibrate
 from bench.programs import build, data
 from qvrc.backend import cache
+from qvrc.backend.cpu_code import compile_for_cpu
 from qvrc.backend.fit import sample
 from qvrc.backend.splitmix import SPLITMIX
 from qvrc.errors import QvrcError
@@ -66,6 +67,14 @@ def test_calibration_sees_draws_that_are_too_narrow():
     rng = np.random.default_rng(0)
     ranks = (0.5 * rng.normal(size=(49, 200)) < rng.normal(size=200)).sum(0)
     assert calibrate.worst({"x": ranks})[1] < calibrate.FALSE_ALARM
+
+
+def test_an_argument_that_xla_finds_unused_is_harmless():
+    def function(x, ignored, empty):
+        return x + jax.numpy.concatenate([x, ignored])[:2] + empty.sum()
+
+    arguments = np.array([1, 2], np.float32), np.ones(3, np.float32), np.ones(0, np.float32)
+    assert compile_for_cpu(function, arguments, 1e9)(*arguments)[0].tolist() == [2, 4]
 
 
 def test_splitmix_gives_the_published_sequence():

@@ -7,8 +7,10 @@ import pytest
 from scipy import stats
 
 from bench.programs import BODIES, ROWS, build, data, disguised
+from qvrc.backend.chunks import MANY_ROWS
 from qvrc.backend.density import Density
 from qvrc.backend.interpreter import compute
+from qvrc.ir import graph
 from qvrc.ir.passes import optimise
 from qvrc.ir.target import Curvature, Target
 from qvrc.ir.unconstrain import unconstrain
@@ -24,6 +26,8 @@ FIRING = {
     "crossed": {"regroup", "gram", "whiten"},
     "tree": {"regroup", "gram", "whiten"},
     "range": {"regroup", "gram", "whiten"},
+    "range with slopes": {"regroup", "gram", "whiten"},
+    "nearly nested": {"regroup", "gram", "whiten"},
     "modelled sd": {"regroup", "whiten"},
     "binary": {"collapse", "regroup", "whiten"},
     "location and scale": {"regroup", "whiten"},
@@ -66,6 +70,28 @@ def test_sparse_crossings_and_long_runs_keep_the_density():
     columns |= {name: rng.normal(size=rows) for name in "xy"}
     for body in (BODIES["crossed"], BODIES["crossed"].replace("Normal(loc=mu", "Cauchy(loc=mu")):
         check_density(build(body, columns, {"Resp": rows, "G": 60, "H": 110}))
+
+
+@pytest.mark.parametrize("name", ["binary", "modelled sd", "location and scale", "categorical"])
+def test_rows_summed_in_chunks_give_the_same_density_and_gradient(name):
+    rng, rows = np.random.default_rng(0), MANY_ROWS + 11
+    inputs = {k: rng.choice(v, rows) if len(v) == ROWS else v for k, v in data().items()}
+    inputs["x"] = rng.normal(size=rows)
+    body = BODIES[name].replace("sigmoid(a +", "sigmoid(a * x +")
+    model = build(body, inputs, {"Resp": rows, "G": 6, "Two": 2, "Cell": 12})
+    target = unconstrain(optimise(Target.of(model))[0])
+    whole, chunked = (Density(target, chunks).log_density for chunks in (False, True))
+    assert "chunked" in [node.op for node in graph.ordered(chunked.roots)]
+    point = rng.normal(size=whole.layouts[0].size)
+    with jax.enable_x64(True):
+        found, expected = (
+            jax.jit(jax.value_and_grad(lambda x, data, f=f: f(data, x)[0]))(
+                point, f.data(target.settings)
+            )
+            for f in (chunked, whole)
+        )
+    for own, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(np.asarray(own), np.asarray(other), rtol=1e-9, atol=1e-8)
 
 
 def check_density(model):

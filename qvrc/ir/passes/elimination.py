@@ -1,4 +1,4 @@
-"""Draws from a Gaussian whose precision is nested blocks less a low-rank part, as a graph.
+"""Draws from a Gaussian whose precision is nested blocks and a low-rank part, as a graph.
 
 The strands u of a nest have effects e = loadings u, precision I + loadings' (H - R' R) loadings and
 linear term loadings' pull. H is block-diagonal by level, apart from each level's ancestors, so it
@@ -26,6 +26,7 @@ class Link:
     tables: list[Node]
     ancestors: tuple[np.ndarray, ...]  # each level's level in each later link
     noise: Node  # standard normal
+    sign: float = -1.0  # of R' R
 
 
 def draw_nest(links: list[Link], gain: Node) -> tuple[list[Node], list[Node]]:
@@ -46,7 +47,7 @@ def draw_nest(links: list[Link], gain: Node) -> tuple[list[Node], list[Node]]:
         jacobian.append(log_diagonal)
         between.append(solved[: len(link.ancestors)])
         tails.append(solved[len(link.ancestors) :])
-    whitened, terms = _low_rank(tails, [link.noise for link in links], gain)
+    whitened, terms = _low_rank(tails, [link.noise for link in links], gain, links[0].sign)
     return _substitute_back(links, roots, between, whitened), jacobian + terms
 
 
@@ -75,11 +76,11 @@ def _reduced(tables: list[Node], solved: list[Node], parent: np.ndarray) -> list
 
 
 def _low_rank(
-    tails: list[list[Node]], noise: list[Node], gain: Node
+    tails: list[list[Node]], noise: list[Node], gain: Node, sign: float
 ) -> tuple[list[Node], list[Node]]:
-    """Draws with precision I - V' V and linear term w, from each link's w and V.
+    """Draws with precision I + sign V' V and linear term w, from each link's w and V.
 
-    With W (I - V V') W' = I, a square root of the covariance is I + V' W' (I + W)^-1 W V.
+    With W (I + sign V V') W' = I, a root of the covariance is I - sign V' W' (I + W)^-1 W V.
     """
     pulls = [tail[0] * gain for tail in tails]
     draws = [pull + z for pull, z in zip(pulls, noise, strict=True)]
@@ -92,10 +93,10 @@ def _low_rank(
         return graph.add_all(v @ reshape(x, -1) for v, x in zip(reach, vectors, strict=True))
 
     overlap = reshape(graph.add_all(v @ graph.transpose(v) for v in reach), rank, rank, 1)
-    root, log_diagonal = by_level.inverse_cholesky(identity(rank) - overlap)
+    root, log_diagonal = by_level.inverse_cholesky(identity(rank) + sign * overlap)
     damper = reshape(by_level.invert_lower(root + identity(rank)), rank, rank)
     root = reshape(root, rank, rank)
-    shift = (root @ projected(pulls) + damper @ (root @ projected(noise))) @ root
+    shift = -sign * (root @ projected(pulls) + damper @ (root @ projected(noise))) @ root
     moves = [reshape(shift @ v, *z.shape) for v, z in zip(reach, noise, strict=True)]
     return [draw + move for draw, move in zip(draws, moves, strict=True)], [log_diagonal]
 

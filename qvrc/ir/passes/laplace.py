@@ -15,8 +15,9 @@ from qvrc.ir.design import Block, Design
 from qvrc.ir.graph import Node
 from qvrc.ir.linear_map import LinearMap
 from qvrc.ir.operations import segment_sum
+from qvrc.ir.passes.following import fit_series
 from qvrc.ir.passes.overlap import Overlap, overlaps_of
-from qvrc.ir.passes.rotation import informed_rotation, rotated_directions
+from qvrc.ir.passes.rotation import Rotation, informed_rotation, rotated_directions
 from qvrc.ir.target import Curvature
 
 _SHARED = 0.25  # a combination of coefficients is tied to a nest that explains this much of it
@@ -82,7 +83,7 @@ class Laplace:
         return [overlap for overlap in self.overlaps if overlap.coarse is nest[0]]
 
     def followed(self, block: Block) -> list[Node]:
-        """The latents of a structure whose effect on each direction is taken as a power."""
+        """The latents of a structure that its whitening follows."""
         return [v for v in block.structure_variables if v in self.positive and not v.shape]
 
     def reaches(self, block: Block) -> bool:
@@ -160,8 +161,23 @@ class Laplace:
             step = variance * (gradient - at[self.design.beta] @ vectors / at[self.precision])
             for own in sums:
                 own.slope = own.slope - np.einsum("cpg,p->cg", own.cross, step)
-        settings = self._rotate(first, sums[0], at) if first.structure else {}
-        return settings | self._tables(position, sums, np.sqrt(variance))
+        if not first.structure:
+            return self._tables(position, sums, np.sqrt(variance))
+        own, number = sums[0], self.number(first)
+        operator, shares = LinearMap(*first.structure, at), _shares(own.information[0])
+        count = rotated_directions(first.count, first.width, self.exact)
+        rotation = informed_rotation(operator, first.spread(shares[None])[:, 0], count, self.exact)
+        named = {"reflectors": rotation.reflectors, "triangle": rotation.triangle}
+        settings = {}
+        if variables := self.followed(first):
+            reach = own.cross * np.sqrt(variance)[:, None]
+            named |= fit_series(
+                first, rotation, own.information[0], reach, own.slope, variables, at
+            )
+        else:
+            _rotate(first, own, operator, rotation, at)
+            settings = self._tables(position, sums, np.sqrt(variance))
+        return settings | {f"{name} {number}": value for name, value in named.items()}
 
     def _nest_sums(
         self,
@@ -214,48 +230,6 @@ class Laplace:
         slopes = np.array([block.sums(slope[c.predictor] * c.weight) for c in block.columns])
         return _Sums(information, vectors.T @ cross, slopes, at[block.effects])
 
-    def _rotate(self, block: Block, sums: _Sums, at: Values) -> Settings:
-        """Move the sums from the levels to the directions of the structure's latent.
-
-        Every level's information is taken as a multiple of one matrix.
-        """
-        assert block.structure is not None
-        operator, elements = LinearMap(*block.structure, at), block.strands[0].elements
-        own, overall = sums.information[0], sums.information[0].sum(2)
-        shares = np.einsum("ccg,c->g", own, 1 / (np.diag(overall) + 1e-300)) / len(overall)
-        # The effects that imitate a coefficient must stay the same under that simplification.
-        cross = sums.cross
-        if len(overall) > 1:
-            cross = np.einsum("cd,gdp,g->cpg", overall, _solved(own, cross), shares)
-
-        def spread(rows: np.ndarray) -> np.ndarray:
-            result = np.zeros((operator.root.size, len(rows)))
-            result[elements] = rows.T
-            return result
-
-        count = rotated_directions(block.count, block.width, self.exact)
-        rotation = informed_rotation(operator, spread(shares[None])[:, 0], count, self.exact)
-
-        def pulled(array: np.ndarray) -> np.ndarray:
-            rows = operator.adjoint(spread(array.reshape(-1, block.count))).T
-            return rotation.inward(rows).reshape(*array.shape[:-1], block.width)
-
-        diagonal = rotation.diagonal(operator, operator) + 1e-300
-        sums.information = [overall[:, :, None] * np.r_[rotation.eigenvalues, diagonal[count:]]]
-        sums.cross, sums.slope, sums.known = pulled(cross), pulled(sums.slope), count
-        sums.effects = rotation.inward(at[_inner_effects(block)][:, 0])
-        number = self.number(block)
-        settings = {
-            f"reflectors {number}": rotation.reflectors,
-            f"triangle {number}": rotation.triangle,
-        }
-        for k, variable in enumerate(self.followed(block)):
-            moved = LinearMap(*block.structure, {**at, variable: at[variable] * np.exp(_NUDGE)})
-            ratio = np.clip(rotation.diagonal(operator, moved) / diagonal, 0.7, 1.4)
-            settings[f"elasticity {number} {k}"] = np.log(ratio) / _NUDGE
-            settings[f"centre {number} {k}"] = np.log(at[variable])
-        return settings
-
     def _tables(self, position: int, sums: list[_Sums], deviation: np.ndarray) -> Settings:
         """Of a nest's links. An exact reach is left unscaled, to follow the scale of the rows."""
         nest = self.nests[position]
@@ -293,6 +267,32 @@ class Laplace:
         if sums[0].known is not None:
             _limit(reaches[0], sums[0].information[0], sums[0].known, 1 - self.margin)
         return reaches
+
+
+def _shares(information: np.ndarray) -> np.ndarray:
+    """Each level's share of the information, on average over its effects."""
+    by_effect = np.einsum("ccg->cg", information)
+    return np.asarray((by_effect / (by_effect.sum(1, keepdims=True) + 1e-300)).mean(0))
+
+
+def _rotate(block: Block, sums: _Sums, operator: LinearMap, rotation: Rotation, at: Values) -> None:
+    """Move the sums from the levels to the directions of the structure's latent.
+
+    Every level's information is taken as a multiple of one matrix.
+    """
+    own, overall, cross = sums.information[0], sums.information[0].sum(2), sums.cross
+    if len(overall) > 1:  # the effects that imitate a coefficient must stay the same under that
+        cross = np.einsum("cd,gdp,g->cpg", overall, _solved(own, cross), _shares(own))
+
+    def pulled(array: np.ndarray) -> np.ndarray:
+        rows = operator.adjoint(block.spread(array.reshape(-1, block.count))).T
+        return rotation.inward(rows).reshape(*array.shape[:-1], block.width)
+
+    count = len(rotation.eigenvalues)
+    diagonal = np.r_[rotation.eigenvalues, rotation.diagonal(operator)[count:] + 1e-300]
+    sums.information = [overall[:, :, None] * diagonal]
+    sums.cross, sums.slope, sums.known = pulled(cross), pulled(sums.slope), count
+    sums.effects = rotation.inward(at[_inner_effects(block)][:, 0])
 
 
 def _limit(reach: np.ndarray, information: np.ndarray, known: int, most: float) -> None:

@@ -35,10 +35,9 @@ class Rotation:
         """Q' x, for each row x."""
         return np.asarray(rows - rows @ self.reflectors.T @ self.triangle @ self.reflectors)
 
-    def diagonal(self, a: LinearMap, b: LinearMap) -> np.ndarray:
-        """Of Q' A' diag(weights) B Q."""
-        left, right = (self.inward(operator.adjoint(self.probes).T) for operator in (a, b))
-        return np.asarray((left * right).sum(0))
+    def diagonal(self, operator: LinearMap) -> np.ndarray:
+        """Of Q' A' diag(weights) A Q."""
+        return np.asarray(np.square(self.inward(operator.adjoint(self.probes).T)).sum(0))
 
 
 def informed_rotation(

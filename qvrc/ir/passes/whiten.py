@@ -17,6 +17,7 @@ from qvrc.ir.graph import Node, reshape
 from qvrc.ir.kernels import LOG_ROOT_TWO_PI
 from qvrc.ir.model import Site
 from qvrc.ir.passes.elimination import Link, draw_nest, shifted
+from qvrc.ir.passes.following import series_tables
 from qvrc.ir.passes.gram import least_squares
 from qvrc.ir.passes.laplace import Laplace, Settings, nests_of
 from qvrc.ir.passes.regroup import Regrouped
@@ -167,6 +168,10 @@ def _gain(nest: list[Block], laplace: Laplace, setting: Setting) -> Node:
 
 def _link(chain: list[Block], laplace: Laplace, setting: Setting, gain: Node) -> Link:
     block, number = chain[0], laplace.number(chain[0])
+    noise = graph.variable(f"effects {number}", (1, len(block.strands), block.width))
+    if variables := laplace.followed(block):
+        tables = series_tables(variables, lambda name: setting(f"{name} {number}"))
+        return Link(block.loadings * gain, tables, (), noise, sign=1.0)
     count = len(chain) + 1 + laplace.reaches(block)
     tables = [setting(f"table {number} {k}") for k in range(count)]
     if laplace.exact and laplace.reaches(block):  # integrate the coefficients at the present scale
@@ -174,11 +179,7 @@ def _link(chain: list[Block], laplace: Laplace, setting: Setting, gain: Node) ->
         deviation = graph.apply("rsqrt", setting("values") + 1.0 / laplace.precision)
         mean = reshape(graph.square(deviation) * setting("pull"), 1, -1, 1)
         tables[-2:] = pull - by_level.product(mean, reach), reach * reshape(deviation, -1, 1, 1)
-    for k, variable in enumerate(laplace.followed(block)):
-        change = graph.log(variable) - setting(f"centre {number} {k}")
-        gain = gain * graph.apply("exp", setting(f"elasticity {number} {k}") * change)
     ancestors = tuple(later.levels[block.first_rows] for later in chain[1:])
-    noise = graph.variable(f"effects {number}", (1, len(block.strands), block.width))
     return Link(block.loadings * gain, tables, ancestors, noise)
 
 

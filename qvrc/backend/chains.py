@@ -1,5 +1,6 @@
 """All the chains of one fit, moved together by compiled programs."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ _SECONDS_PER_CALL = 0.8  # between reports of progress, and chances to interrupt
 _LEAPFROG_COST = 1000
 _MOST_STRETCHED = 40
 _RECORD_ENTRIES = 200_000
+_TRACING = threading.Lock()  # it imports NumPyro, which fails if two threads do so at once
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,11 @@ class Chains:
         pool = ThreadPoolExecutor(3)
 
         def start(key: object, function: Program, each: Any, shared: Any, work: float) -> Program:
-            future = pool.submit(self.place.compile, key, function, each, shared, work)
+            def traced(each: Any, shared: Any) -> Any:
+                with _TRACING:
+                    return function(each, shared)
+
+            future = pool.submit(self.place.compile, key, traced, each, shared, work)
             return lambda each, shared: future.result()(each, shared)
 
         def restore(vectors: Any, data: Any) -> Any:

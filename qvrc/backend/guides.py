@@ -48,9 +48,9 @@ class Guide:
     full_rank: bool = False
 
     def law(self, step: Step) -> Any:
-        from numpyro.infer import autoguide
+        from numpyro import infer  # the package first: another thread may be importing it
 
-        guide = getattr(autoguide, self.numpyro)(None)
+        guide = getattr(infer.autoguide, self.numpyro)(None)
         law = guide.get_posterior({"auto_loc": step.loc} | self.params(step))
         return law if law.event_shape else law.to_event(1)
 

@@ -23,7 +23,7 @@ from bench.tools import TOOLS, Job, time_process
 _WORK = peers.BUILD / "bench"
 
 
-def _apart(function: Callable[..., Any], *arguments: object) -> Any:
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
     """Call in another process: a child's peak memory starts from that of its parent."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -41,7 +41,7 @@ def case_files(case: Case) -> Path:
     if not folder.exists():
         draft = _emptied(folder.with_suffix(".draft"))
         if case.simulate:
-            _apart(case.simulate, draft)
+            apart(case.simulate, draft)
         else:
             export = [peers.program("Rscript"), Path(__file__).with_name("export.R"), case.name]
             subprocess.run(export, cwd=draft, check=True)
@@ -94,7 +94,7 @@ class _Plan:
         folder = case_files(case)
         found = time_process(TOOLS[tool].command(case, job), folder, job, self.cap)
         if found["outcome"] == "done":
-            found |= _apart(diagnose, job.output, job.chains)
+            found |= apart(diagnose, job.output, job.chains)
             said = "ESS {ess_bulk:.0f} ({slowest}), R-hat {rhat:.3f}, {divergences} divergences"
             said = said.format(**found)
             (job.output / "draws.bin").unlink(missing_ok=True)

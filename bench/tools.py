@@ -80,7 +80,7 @@ def time_process(command: list[Any], folder: Path, job: Job, cap: float) -> dict
         "NUMBA_CACHE_DIR": str(job.cache / "numba"),
     }
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each run compiles its Python anew
-    if command[0].name == "python":  # qvrc keeps its compiled programs, so Bambi's JAX may too
+    if command[0].is_relative_to(peers.HOME):  # qvrc keeps compiled programs, so a peer may too
         environment["JAX_COMPILATION_CACHE_DIR"] = str(job.cache / "jax")
     with open(job.output / "log.txt", "wb") as log:
         start = time.perf_counter()

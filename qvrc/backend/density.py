@@ -49,6 +49,12 @@ class Function:
         self.cost = sum(_cost(node) for node in nodes if node.inputs)
         self.key = self._fingerprint(nodes)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
     def _fingerprint(self, nodes: list[Node]) -> str:
         """Equal only for functions that compute the same from the same arguments."""
         bodies = [node.detail.body for node in nodes if node.op == "chunked"]

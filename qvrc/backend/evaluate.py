@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from qvrc.backend.interpreter import compute, data_nodes
+from qvrc.backend.density import Function, Layout
+from qvrc.backend.interpreter import compute
 from qvrc.errors import QvrcError, SourceError, did_you_mean
 from qvrc.ir import graph, supports
 from qvrc.ir.expressions import describe
@@ -25,13 +26,21 @@ Arrays = Mapping[str, np.ndarray]
 def _batched(roots: tuple[Node, ...]) -> tuple[list[Node], Callable[..., Any]]:
     lowered = with_kernels(roots)
     variables = [node for node in graph.ordered(lowered) if node.op == "variable"]
-    data = data_nodes(lowered)
+    function = Function(lowered, Layout(variables))
+    many, data = _program(function), [node.value for node in function.arguments]
+    variables = function.layouts[0].variables
+    return variables, lambda count, values: many(np.empty(count), values, data)
+
+
+@lru_cache(maxsize=16)
+def _program(function: Function) -> Callable[..., Any]:
+    """Other rows, or another response, make an equal function, which is not compiled again."""
+    inputs = function.layouts[0].variables + function.arguments
 
     def one(_: Any, values: list[Any], constants: list[Any]) -> list[Any]:
-        return compute(lowered, dict(zip(variables + data, values + constants, strict=True)))
+        return compute(function.roots, dict(zip(inputs, values + constants, strict=True)))
 
-    many = jax.jit(jax.vmap(one, (0, 0, None)))
-    return variables, lambda count, values: many(np.empty(count), values, [n.value for n in data])
+    return jax.jit(jax.vmap(one, (0, 0, None)))
 
 
 def at_draws(nodes: Sequence[Node], draws: Arrays, count: int | None = None) -> list[np.ndarray]:

@@ -41,7 +41,7 @@ def sample(
             target = replace(target, settings={training.node: training.output})
         elif options.optimize:
             target, explanation = optimise(target, precise=place.precision == "float64")
-        chains = _start_chains(model, target, options, place, progress)
+        chains = start_chains(model, target, options, place, progress)
         facts: dict[str, Any] = {}
         stats: dict[str, np.ndarray] = {}
         if options.method == "svi":
@@ -67,7 +67,7 @@ def _check_size(target: Target, options: FitOptions) -> None:
         raise QvrcError(message, hint="ask for fewer draws or chains")
 
 
-def _start_chains(
+def start_chains(
     model: Model, target: Target, options: FitOptions, place: Placement, progress: Progress | None
 ) -> Chains:
     density = Density(unconstrain(target), place.chunks_rows)

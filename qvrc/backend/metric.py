@@ -38,6 +38,12 @@ class Metric(NamedTuple):
         scaled = np.concatenate([head @ np.linalg.inv(self.factor).T, tail], -1) / self.scale
         return np.asarray(self._stretched(scaled, 1 / self.stretch))
 
+    def widened(self, ratio: np.ndarray) -> Metric:
+        """For a target each of whose coordinates is wider by a ratio."""
+        dense = np.arange(len(ratio)) < len(self.factor)
+        scale = np.where(dense, 1.0, self.scale * ratio)
+        return self._replace(scale=scale, factor=ratio[dense, None] * self.factor)
+
     def refined(self, positions: np.ndarray, gradients: np.ndarray, held: np.ndarray) -> Metric:
         """A better metric, from draws (rows) in this one's coordinates. Some may be `held`."""
         positions = self._stretched(positions - positions.mean(0), self.stretch)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from qvrc.backend.chains import Chains, Segment
+from qvrc.ir.bend import best_knee, rebent
 
 # The ends of the windows as shares of the warm-up; after the last, only the step size adapts.
 _WINDOW_ENDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7)
-_TUNED_UNTIL = 0.2
+_TUNED_UNTIL, _BENT_AT = 0.2, 0.4
 _SHALLOW_UNTIL, _SHALLOW_DEPTH = 0.05, 5  # long paths are wasted while the metric is poor
 _CAUTIOUS = 0.98
 _MANY = 100  # coordinates
@@ -80,6 +81,21 @@ def _refine_metric(chains: Chains, segment: Segment, keep: np.ndarray) -> None:
     chains.move_to(here)
 
 
+def _bend_scales(chains: Chains, draws: np.ndarray) -> None:
+    positions, ratio, settings = chains.positions, np.ones(draws.shape[1]), dict(chains.settings)
+    for coordinate, setting in chains.density.target.knees.items():
+        own = chains.density.layout.mask([coordinate])
+        knee = best_knee(draws[:, own])
+        if knee.any():
+            settings[setting] = knee.reshape(setting.shape)
+            positions[:, own] = rebent(positions[:, own], knee)
+            widths = rebent(draws[:, own], knee).std(0), draws[:, own].std(0)
+            ratio[own] = np.divide(*widths, out=np.ones_like(knee), where=knee != 0)
+    chains.set(settings)
+    chains.metric = chains.metric.widened(ratio)
+    chains.move_to(positions)
+
+
 def warm_up(chains: Chains) -> None:
     options, tuning = chains.options, chains.density.target.tuning
     total, depth = options.num_warmup, options.max_tree_depth
@@ -101,7 +117,10 @@ def warm_up(chains: Chains) -> None:
             limit = min(depth, _depth_to_cover(_SHORT_PATH, step_size))
         if retuning:
             _retune(chains, segment)
+        draws = chains.metric.outward(segment.positions) if share == _BENT_AT else None
         _refine_metric(chains, segment, keep)
+        if draws is not None:
+            _bend_scales(chains, draws.reshape(-1, draws.shape[2]))
         chains.restart(max(step_size, 0.1) if shallow else step_size)
     _settle_step_size(chains, accept, limit)
 

@@ -53,6 +53,7 @@ class Target:
     settings: Mapping[Node, np.ndarray] = field(default_factory=dict)  # the other variables
     tuning: Tuning | None = None
     rows: int | None = None
+    knees: Mapping[Node, Node] = field(default_factory=dict)  # the setting that bends a coordinate
 
     @classmethod
     def of(cls, model: Model, keep: Iterable[str] = ()) -> Target:

@@ -8,6 +8,7 @@ import numpy as np
 
 from qvrc.errors import SourceError
 from qvrc.ir import graph
+from qvrc.ir.bend import bent
 from qvrc.ir.graph import Node, apply
 from qvrc.ir.model import Site
 from qvrc.ir.target import Target
@@ -41,7 +42,12 @@ def _positive(site: Site) -> Mapped:
         ratio = 1.0 / ratio if site.distribution == "InverseGamma" else ratio
         typical = graph.log(_known(site, "scale", 1.0) if "scale" in site.arguments else ratio)
     x = _coordinate(site)
-    return x, apply("exp", x + typical), x + typical
+    logarithm, jacobian = bent(x, _knee(x))
+    return x, apply("exp", logarithm + typical), jacobian + typical
+
+
+def _knee(coordinate: Node) -> Node:
+    return graph.variable(f"{coordinate.detail} knee", coordinate.shape)
 
 
 def _interval(site: Site) -> Mapped:
@@ -86,7 +92,7 @@ _MAPS: dict[Support, Callable[[Site], Mapped]] = {
 def unconstrain(target: Target) -> Target:
     """A target with only coordinates. A latent's bounds may depend on earlier latents."""
     values: dict[Node, Node] = {}
-    coordinates, jacobians = [], []
+    coordinates, jacobians, knees = [], [], {}
     for site in target.latents.values():
         if site.signature.support not in _MAPS:
             message = f"cannot sample '{site.name}': {site.distribution} has point masses"
@@ -96,7 +102,10 @@ def unconstrain(target: Target) -> Target:
         values[site.value], jacobian = graph.substitute([value, jacobian], values)
         coordinates.append(x)
         jacobians.append(jacobian)
+        if _MAPS[site.signature.support] is _positive:
+            knees[x] = _knee(x)
     flat = replace(target, latents={}, terms=tuple(target.all_terms)).substitute(values)
+    coordinates += target.coordinates
     return replace(
-        flat, terms=(*flat.terms, *jacobians), coordinates=(*coordinates, *target.coordinates)
+        flat, terms=(*flat.terms, *jacobians), coordinates=tuple(coordinates), knees=knees
     )

@@ -97,7 +97,8 @@ def test_rows_summed_in_chunks_give_the_same_density_and_gradient(name):
 def check_density(model):
     rng = np.random.default_rng(2)
     target = unconstrain(optimise(Target.of(model))[0])
-    density, settings = Density(target), arbitrary_settings(target, rng)
+    density, settings = Density(target), dict(arbitrary_settings(target, rng))
+    settings |= {knee: rng.uniform(18, 22, knee.shape) for knee in target.knees.values()}
     written = Target.of(model).all_terms  # NumPyro's distributions, with no kernel and no pass
 
     def latents(point):

@@ -13,7 +13,14 @@ import numpy as np
 from qvrc.backend.density import Density
 from qvrc.backend.devices import Placement, Program
 from qvrc.backend.metric import Metric
-from qvrc.backend.transitions import STATS, UNKNOWN_POTENTIAL, Chain, Run, chain_program
+from qvrc.backend.transitions import (
+    DIRECTIONS_AT_ONCE,
+    STATS,
+    UNKNOWN_POTENTIAL,
+    Chain,
+    Run,
+    chain_program,
+)
 from qvrc.ir.graph import Node
 from qvrc.ir.target import Curvature
 from qvrc.options import FitOptions
@@ -41,7 +48,8 @@ def _rank(density: Density) -> int:
     settled = layout.mask(tuning.coordinates if tuning and tuning.complete else ())
     if settled[layout.dense :].all():
         return 0
-    return min(_MOST_STRETCHED, layout.size // 8, max(density.log_density.cost // layout.size, 8))
+    most = min(_MOST_STRETCHED, layout.size // 8, max(density.log_density.cost // layout.size, 8))
+    return most - most % DIRECTIONS_AT_ONCE
 
 
 class Chains:

@@ -14,7 +14,7 @@ import numpy as np
 class Metric(NamedTuple):
     """Stretches a few directions, then every coordinate, and then mixes the first few."""
 
-    directions: Any  # orthonormal rows
+    directions: Any  # orthonormal rows, the most stretched first
     stretch: Any
     scale: Any  # 1 for the first few
     factor: Any
@@ -23,14 +23,15 @@ class Metric(NamedTuple):
     def unit(cls, dense: int, size: int, rank: int) -> Metric:
         return cls(np.zeros((rank, size)), np.ones(rank), np.ones(size), np.eye(dense))
 
-    def _stretched(self, vectors: Any, stretch: Any) -> Any:
-        if not len(stretch):
-            return vectors
-        return vectors + (vectors @ self.directions.T * (stretch - 1)) @ self.directions
+    def _stretched(self, vectors: np.ndarray, stretch: np.ndarray) -> np.ndarray:
+        used = stretch != 1
+        return stretched(vectors, self.directions[used], stretch[used]) if used.any() else vectors
 
-    def outward(self, positions: Any, xp: Any = np) -> Any:
-        scaled = self._stretched(positions, self.stretch) * self.scale
-        head, tail = xp.split(scaled, [len(self.factor)], -1)
+    def outward(self, positions: np.ndarray) -> np.ndarray:
+        return np.asarray(self.scaled_and_mixed(self._stretched(positions, self.stretch), np))
+
+    def scaled_and_mixed(self, positions: Any, xp: Any) -> Any:
+        head, tail = xp.split(positions * self.scale, [len(self.factor)], -1)
         return xp.concatenate([head @ self.factor.T, tail], -1)
 
     def inward(self, positions: np.ndarray) -> np.ndarray:
@@ -72,6 +73,10 @@ class Metric(NamedTuple):
 _MANY = 100
 
 
+def stretched(vectors: Any, directions: Any, stretch: Any) -> Any:
+    return vectors + (vectors @ directions.T * (stretch - 1)) @ directions
+
+
 def _balance(positions: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     """The scale of each column that makes its draws and gradients equally wide."""
     with np.errstate(all="ignore"):
@@ -101,6 +106,7 @@ def _slow_directions(
     along, slopes = positions @ basis, gradients @ basis
     mixing = _mixing(along, slopes, widen=False)
     values, vectors = np.linalg.eigh(mixing @ mixing.T)
+    values, vectors = values[::-1], vectors[:, ::-1]
     return (basis @ vectors).T, np.where(values > 1.5, np.sqrt(values), 1.0)
 
 

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 
 from qvrc.backend.density import Function
-from qvrc.backend.metric import Metric
+from qvrc.backend.metric import Metric, stretched
 
 UNKNOWN_POTENTIAL = 1e30  # with a step of zero, a transition then only evaluates its start
 _DIVERGENCE = 1000.0
+DIRECTIONS_AT_ONCE = 4
 STATS = ("diverging", "energy", "lp", "tree_depth", "n_steps", "step_size", "acceptance_rate")
 
 
@@ -45,6 +46,23 @@ class Move(NamedTuple):
     depth: Any
     steps: Any
     acceptance: Any
+
+
+def _outward(metric: Metric, position: Any) -> Any:
+    """Most of the directions are usually not stretched, and those are not read."""
+
+    def by_block(number: Any, vector: Any) -> Any:
+        first = number * DIRECTIONS_AT_ONCE
+        block = (jax.lax.dynamic_slice_in_dim(a, first, DIRECTIONS_AT_ONCE) for a in metric[:2])
+        return stretched(vector, *block)
+
+    def stretch(vector: Any) -> Any:
+        blocks = -(-jnp.sum(metric.stretch != 1) // DIRECTIONS_AT_ONCE)
+        return jax.lax.fori_loop(0, blocks, by_block, vector)
+
+    symmetric = jax.custom_vjp(stretch)
+    symmetric.defvjp(lambda vector: (stretch(vector), None), lambda _, slope: (stretch(slope),))
+    return metric.scaled_and_mixed(symmetric(position) if len(metric.stretch) else position, jnp)
 
 
 def _nuts(step: Callable[..., Any], start: Any, size: Any, depths: Any, key: Any) -> Move:
@@ -94,7 +112,7 @@ def chain_program(
         from qvrc.backend.splitmix import SPLITMIX
 
         def potential(position: Any) -> Any:
-            return -log_density(run.data, run.metric.outward(position, jnp))[0]
+            return -log_density(run.data, _outward(run.metric, position))[0]
 
         _, step = hmc_util.velocity_verlet(potential, hmc_util.euclidean_kinetic_energy)
         _, average = hmc_util.dual_averaging()

@@ -38,10 +38,13 @@ class Chunked:
             return jnp.dot(compute([self.body], known)[0], is_row, precision="highest")
 
         def sweep(at: Sequence[Any]) -> Any:
-            def add(total: Any, chunk: Any) -> tuple[Any, None]:
-                return jax.tree.map(jnp.add, total, jax.value_and_grad(one)(at, *chunk)), None
+            def add(slopes: Any, chunk: Any) -> tuple[Any, Any]:
+                value, own = jax.value_and_grad(one)(at, *chunk)
+                return jax.tree.map(jnp.add, slopes, own), value
 
-            return jax.lax.scan(add, (0.0, jax.tree.map(jnp.zeros_like, at)), chunks)[0]
+            slopes, values = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, at), chunks)
+            # A running total would lose digits in float32.
+            return len(values) * values[0] + jnp.sum(values - values[0]), slopes
 
         total = jax.custom_vjp(lambda at: sweep(at)[0])
         total.defvjp(sweep, lambda slopes, change: ([change * slope for slope in slopes],))

@@ -180,13 +180,17 @@ class Chains:
         )
 
     def curvature(self, positions: np.ndarray) -> tuple[Curvature, float]:
-        """The means of the curvature and of the log density over positions, draws by chains."""
+        """The means of the curvature and of the log density over positions, draws by chains.
+
+        The log density is NaN unless the curvature is finite.
+        """
         total: Any = None
         for batch in positions:
             found = self._curvature(batch, self._data(self.density.probe))
             share = jax.tree.map(lambda leaf: leaf.mean(0, float) / len(positions), found)
             total = share if total is None else jax.tree.map(np.add, total, share)
-        return Curvature(*total[:3]), float(total[3])
+        finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(total))
+        return Curvature(*total[:3]), float(total[3]) if finite else np.nan
 
     def restore(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """The target's outputs at positions, chains by draws."""

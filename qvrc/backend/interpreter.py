@@ -1,6 +1,7 @@
 """The graph's operations in JAX. Every density, prediction and sampler runs through this table."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -63,6 +64,11 @@ def _sum(x: Any, axis: int) -> Any:
     return jnp.sum(x, axis)
 
 
+def _extreme(x: Any, axis: int, position: Any) -> Any:
+    """JAX's gradient looks for the entry again, and is NaN if XLA then rounds it differently."""
+    return jnp.take_along_axis(x, position(x, axis, keepdims=True), axis).squeeze(axis)
+
+
 def _segment_sum(x: Any, index: Any, count: int) -> Any:
     return jax.ops.segment_sum(x, index, count, mode="promise_in_bounds")
 
@@ -75,6 +81,8 @@ TABLE: operations.Table = (
         "softplus": lambda x: _softplus(x * 1.0),
         "logsigmoid": lambda x: -_softplus(x * -1.0),
         "sum": _sum,
+        "min": partial(_extreme, position=jnp.argmin),
+        "max": partial(_extreme, position=jnp.argmax),
         "take": _take,
         "segment_sum": _segment_sum,
         "matmul": lambda a, b, _: jnp.matmul(a, b, precision="highest"),

@@ -58,10 +58,10 @@ def _retune(chains: Chains, segment: Segment) -> None:
     assert tuning is not None
     count = segment.positions.shape[1]
     chosen = np.unique(np.linspace(count // 2, count - 1, 6).astype(int))
-    curvature, _ = chains.curvature(
+    curvature, height = chains.curvature(
         chains.metric.outward(segment.positions[:, chosen]).swapaxes(0, 1)
     )
-    if not (np.isfinite(curvature.slope).all() and np.isfinite(curvature.information).all()):
+    if np.isnan(height):
         return
     chains.set(tuning.tune(curvature))
     tuned = chains.density.layout.mask(tuning.coordinates)

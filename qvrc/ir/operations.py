@@ -65,7 +65,7 @@ def structural(xp: Any) -> Table:
     """Operations that change or mix axes. Their last argument is the node's `detail`."""
 
     def logsumexp(x: Any, axis: int) -> Any:
-        top = xp.max(x, axis, keepdims=True)
+        top = xp.floor(xp.max(x, axis, keepdims=True))  # so that it has no gradient
         top = xp.where(xp.isfinite(top), top, 0.0)
         return xp.log(xp.sum(xp.exp(x - top), axis)) + xp.squeeze(top, axis)
 

@@ -3,15 +3,17 @@
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from bench import calibrate
 from bench.programs import build, data
 from qvrc.backend import cache
 from qvrc.backend.cpu_code import compile_for_cpu
+from qvrc.backend.density import Function, Layout
 from qvrc.backend.fit import sample
 from qvrc.backend.splitmix import SPLITMIX
 from qvrc.errors import QvrcError
+from qvrc.ir import graph
 from qvrc.options import FitOptions
 
 CROSSED = """
@@ -61,6 +63,21 @@ def test_prior_only_ignores_the_data():
 
 def test_integrated_effects_are_calibrated():
     assert calibrate.worst(calibrate.ranks("slopes", 60))[1] > calibrate.FALSE_ALARM
+
+
+@pytest.mark.parametrize("operation", ["logsumexp", "max", "min"])
+def test_the_gradient_of_an_extreme_is_finite(operation):
+    rng = np.random.default_rng(0)
+    x, (a, b) = graph.variable("x", (3,)), rng.normal(size=(2, 400, 3))
+    total = graph.total(graph.fold(operation, x * a + graph.square(x) * b))
+    function, at = Function([total], Layout([x])), rng.normal(size=3)
+    entries = at * a + at**2 * b
+    sharpness = {"logsumexp": 1, "max": 1e12, "min": -1e12}[operation]
+    expected = (special.softmax(sharpness * entries, 1) * (a + 2 * at * b)).sum(0)
+    with jax.enable_x64(True):
+        slope, example = jax.grad(lambda x, data: function(data, x)[0]), (at, function.data({}))
+        found = np.asarray(compile_for_cpu(slope, example, 1e9)(*example)[0])
+    assert found == pytest.approx(expected)
 
 
 def test_calibration_sees_draws_that_are_too_narrow():

@@ -17,10 +17,11 @@ Row = dict[str, Any]
 RESULTS = BUILD / "bench" / "results.jsonl"
 RUNS = ("first", "repeat")
 _OURS, _BASELINE = "qvrc", "plain"
+_UNMIXED = 1.1  # an R-hat at which ESS means nothing
 _LEGEND = (
-    "A ratio is against the best peer that finished, or against `--no-optimize` where no peer can"
-    " state the model. Where all were capped, `>` marks the ratio to a peer that would have had one"
-    " effective draw for each draw at the moment it was stopped."
+    "A ratio is against the best peer that finished with R-hat under 1.1, or against"
+    " `--no-optimize` where no peer can state the model. Where none did, `>` marks the ratio to a"
+    " capped peer, were it to have had one effective draw for each draw when it was stopped."
 )
 
 
@@ -45,6 +46,10 @@ class _Cell:
         return [row for row in self.rows if row["outcome"] == "done"]
 
     @property
+    def unmixed(self) -> bool:
+        return bool(self.done) and all(row["rhat"] > _UNMIXED for row in self.done)
+
+    @property
     def cap(self) -> float | None:
         capped = [row["seconds"] for row in self.rows if row["outcome"] == "capped"]
         return max(capped) if capped and not self.done else None
@@ -58,6 +63,8 @@ class _Cell:
         return median(row["ess_bulk"] / row["seconds"] for row in self.done)
 
     def __str__(self) -> str:
+        if self.unmixed:
+            return "not converged"
         if self.done:
             return _figure(self.rate)
         return f"capped at {self.cap:.0f} s" if self.cap else "failed" if self.rows else ""
@@ -74,7 +81,7 @@ def _ratio(model: str, cells: dict[str, _Cell]) -> tuple[float, bool] | None:
     """qvrc's rate over its best rival's, and whether that is only a lower bound."""
     peers = [t for t in TOOLS if t not in (_OURS, _BASELINE) and TOOLS[t].states(CASES[model])]
     rivals = [cells[tool] for tool in peers or [_BASELINE]]
-    finished = [cell for cell in rivals if cell.done]
+    finished = [cell for cell in rivals if cell.done and not cell.unmixed]
     counted = finished or [cell for cell in rivals if cell.cap]
     if not (counted and cells[_OURS].done):
         return None

@@ -10,8 +10,8 @@ from bench.tools import Job, time_process
 SIZE = [4, 1000, 1000]
 
 
-def run(model, tool, seconds, ess=None, seed=1):
-    row = {"model": model, "tool": tool, "run": "repeat", "seed": seed, "size": SIZE}
+def run(model, tool, seconds, ess=None, seed=1, rhat=1.0):
+    row = {"model": model, "tool": tool, "run": "repeat", "seed": seed, "size": SIZE, "rhat": rhat}
     return row | {"seconds": seconds, "outcome": "done" if ess else "capped", "ess_bulk": ess}
 
 
@@ -24,6 +24,7 @@ def test_ratios_are_against_the_best_peer(tmp_path):
         run("radon", "rstanarm", 10, 1000),
         run("InstEval", "qvrc", 10, 2000),
         run("InstEval", "nutpie", 1000),
+        run("InstEval", "numpyro", 100, 4, rhat=3.0),
         run("pedigree", "qvrc", 10, 1000),
         run("pedigree", "plain", 10, 400),
     ]

@@ -10,8 +10,9 @@ _WINDOW_ENDS = (0.01, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7)
 _TUNED_UNTIL, _BENT_AT = 0.2, 0.4
 _SHALLOW_UNTIL, _SHALLOW_DEPTH = 0.05, 5  # long paths are wasted while the metric is poor
 _CAUTIOUS = 0.98
-_MANY = 100  # coordinates
+_FEW, _MANY = 16, 100  # coordinates
 _SHORT_PATH, _HALF_TURN = 1.7, 3.5  # a standard normal takes 2 pi to go round
+_PAST_HALF, _NEARLY_ROUND = 3.25, 5.9
 _MOST_GROWTH = 1.25  # of the adapted step, to save half of a tree
 _CHEAP = 20_000  # additions; below this, start-up takes longer than sampling
 
@@ -131,19 +132,36 @@ def _settle_step_size(chains: Chains, accept: float, adapting_depth: int) -> Non
     third = 0 if chains.options.target_accept or remaining < 60 else remaining // 3
     if remaining:
         chains.advance(remaining - 2 * third, adapting_depth, accept)
-    chains.restart(step_size := _pooled(chains))
+    adapted = _pooled(chains)
+    _fix_step_size(chains, adapted)
     if not third:
         return
     trial = chains.advance(third, depth)
     if trial.stats["diverging"].any():
         chains.advance(third, depth, _CAUTIOUS)
-        chains.restart(_pooled(chains))
+        _fix_step_size(chains, _pooled(chains))
         return
+    steps = np.inf
     if _mixes_freely(trial):  # longer paths would mirror each draw, and its spread would not mix
-        steps = 2 ** _depth_to_cover(_HALF_TURN, _MOST_GROWTH * step_size) - 1
+        steps = 2 ** _depth_to_cover(_HALF_TURN, _MOST_GROWTH * adapted) - 1
         chains.restart(_HALF_TURN / steps)
-    if chains.advance(third, depth).stats["diverging"].any():
-        chains.restart(min(step_size, _pooled(chains)))
+    last = chains.advance(third, depth).stats
+    if last["diverging"].any() or last["n_steps"].mean() > 2 * steps:
+        _fix_step_size(chains, min(adapted, _pooled(chains)))
+
+
+def _fix_step_size(chains: Chains, step_size: float) -> None:
+    if chains.density.layout.size > _FEW:
+        step_size = off_resonance(step_size)
+    chains.restart(step_size)
+
+
+def off_resonance(step_size: float) -> float:
+    """If one tree stops just short of half a turn and the next goes right round, NUTS sees no
+    U-turn in either, and goes on for hundreds of steps. A slightly shorter step avoids that.
+    """
+    steps = 2 ** _depth_to_cover(_NEARLY_ROUND, step_size) - 1
+    return _NEARLY_ROUND / steps if steps // 2 * step_size < _PAST_HALF else step_size
 
 
 def _mixes_freely(segment: Segment) -> bool:

@@ -10,10 +10,13 @@ from bench.programs import build, data
 from qvrc.backend import cache
 from qvrc.backend.cpu_code import compile_for_cpu
 from qvrc.backend.density import Function, Layout
-from qvrc.backend.fit import sample
+from qvrc.backend.devices import placement
+from qvrc.backend.fit import sample, start_chains
 from qvrc.backend.splitmix import SPLITMIX
+from qvrc.backend.warmup import off_resonance
 from qvrc.errors import QvrcError
 from qvrc.ir import graph
+from qvrc.ir.target import Target
 from qvrc.options import FitOptions
 
 CROSSED = """
@@ -54,6 +57,20 @@ def test_the_draws_have_the_exact_moments(options):
     for name, (mean, deviation) in crossed_moments().items():
         assert draws.values[name].mean() == pytest.approx(mean, abs=0.06 * deviation)
         assert draws.values[name].std() == pytest.approx(deviation, rel=0.05)
+
+
+def test_no_step_size_sends_nuts_round_and_round():
+    model = build("sample z : G <- Normal(loc=0.0, scale=1.0)", {}, {"Resp": 1, "G": 300})
+    options = FitOptions(num_chains=1)
+    with placement(options) as place:
+        chains = start_chains(model, Target.of(model), options, place, None)
+
+        def turns(step_size):
+            chains.restart(step_size)
+            return chains.advance(20, 10).stats["n_steps"].mean() * step_size / (2 * np.pi)
+
+        assert turns(0.204) > 2  # 31 such steps make a whole turn
+        assert max(turns(off_resonance(size)) for size in np.geomspace(0.08, 0.5, 120)) < 1.1
 
 
 def test_prior_only_ignores_the_data():

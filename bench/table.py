@@ -98,16 +98,17 @@ def markdown(header: list[str], lines: list[list[str]]) -> str:
 
 def _rates(rows: list[Row], models: list[str], run: str) -> str:
     lines, ratios = [], []
+    tools = [tool for tool in TOOLS if any(row["tool"] == tool for row in rows)]
     for model in models:
         cells = {tool: _cell(rows, model, tool, run) for tool in TOOLS}
         ratio = _ratio(model, cells)
         ratios += [ratio[0]] if ratio else []
         shown = f"{'>' * ratio[1]}{_figure(ratio[0])}x" if ratio else ""
-        lines.append([model, *map(str, cells.values()), shown])
+        lines.append([model, *(str(cells[tool]) for tool in tools), shown])
     if ratios:
         mean = f"{geometric_mean(ratios):.1f}x"
-        lines.append([f"Geometric mean of {len(ratios)}", *[""] * len(TOOLS), mean])
-    header = ["Model", *(tool.title for tool in TOOLS.values()), "Ratio"]
+        lines.append([f"Geometric mean of {len(ratios)}", *[""] * len(tools), mean])
+    header = ["Model", *(TOOLS[tool].title for tool in tools), "Ratio"]
     return f"Least bulk ESS per second, {run} runs:\n\n{markdown(header, lines)}"
 
 

@@ -1,4 +1,5 @@
-# Needs only make and Python 3.11 to 3.14. The first run builds .venv from uv.lock.
+# Needs only make and Python. The first run builds .venv from uv.lock, with the Python that
+# .python-version names; uv fetches that one if the machine lacks it.
 PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
@@ -40,11 +41,11 @@ calibrate: $(INSTALLED)
 	$(BIN)/python -m bench.calibrate $(ARGS)
 
 lock: $(UV)
-	$(UV) lock
+	$(UV) lock $(ARGS)
 
 # Compiled bytecode keeps the first command as quick as the second.
-$(INSTALLED): pyproject.toml uv.lock | $(UV)
-	$(UV) sync --frozen --inexact --compile-bytecode --python $(PYTHON)
+$(INSTALLED): pyproject.toml uv.lock .python-version | $(UV)
+	$(UV) sync --frozen --inexact --compile-bytecode
 	@touch $@
 
 $(UV):

@@ -56,7 +56,7 @@ def main(device: str, virtual: int, models: list[str], size: tuple[int, int, int
         os.environ["JAX_NUM_CPU_DEVICES"] = "1"
         reference = _fit(model, size, "--device", "cpu", "--seed", "2")
         for place, (seconds, rows) in ({("reference cpu", "float64"): reference} | fits).items():
-            gap = max(map(_gap, rows, reference[1]))
+            gap = max(map(_gap, rows, reference[1], strict=True))
             ess = min(row["ess_bulk"] for row in rows)
             agrees = gap < _MOST_ERRORS and ess > 0.05 * size[0] * size[2]
             lines.append(

@@ -18,7 +18,7 @@ from bench import peers
 from bench.case import Case
 
 _HERE = Path(__file__).parent
-CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+CORES = os.process_cpu_count() or 1
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The Python interface, which the command line also calls. Each function imports what it needs."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping

@@ -126,7 +126,7 @@ def _same_file(target: Path, source: object) -> bool:
         return False
     try:
         found = os.fstat(sys.stdin.fileno()) if source == "-" else os.stat(source)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return os.path.samestat(target.stat(), found)
 

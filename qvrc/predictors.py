@@ -29,7 +29,7 @@ class Predictor:
     @classmethod
     def of(
         cls, predictor: Any, data: Any, module: Module, name: str | None, options: FitOptions
-    ) -> "Predictor":
+    ) -> Predictor:
         """`name` is needed only for a program whose recipe names no such input."""
         external = getattr(read_recipe(module), "external", None)
         if name and (external is None or external.name != name):

@@ -1,7 +1,5 @@
 """What a user may hand over as a model: a formula or a program, as text, a file or a tree."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass

@@ -21,7 +21,7 @@ Program = Callable[[Any, Any], Any]
 
 _COARSEST = 0.25  # reached at about four million
 _INSTALL = {
-    "gpu": 'for an NVIDIA card, install qvrc\'s cuda extra or run: pip install "jax[cuda12]"',
+    "gpu": 'for an NVIDIA card, install qvrc\'s cuda extra or run: pip install "jax[cuda13]"',
     "tpu": 'on a TPU host, install qvrc\'s tpu extra or run: pip install "jax[tpu]"',
 }
 
@@ -79,7 +79,7 @@ def cluster(address: str, processes: int, rank: int) -> Iterator[None]:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,9 @@ def _run_chains(chains: Chains) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     warm_up(chains)
     chains.place.check_resolution(chains.state.potential)
     draws = chains.advance(chains.options.num_samples, chains.options.max_tree_depth)
-    stats = {name: stat.astype(_STAT_TYPES.get(name, float)) for name, stat in draws.stats.items()}
+    stats: dict[str, np.ndarray] = {
+        name: stat.astype(_STAT_TYPES.get(name, float)) for name, stat in draws.stats.items()
+    }
     for positions in draws.positions:  # a chain at a time, to save memory
         positions[:] = chains.metric.outward(positions)
     return draws.positions, stats

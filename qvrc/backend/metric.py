@@ -4,8 +4,6 @@ It follows the geometric mean of the covariance of the draws and the inverse cov
 gradients, which is exact for a Gaussian from very few draws (Seyboldt, Carlson and Carpenter).
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

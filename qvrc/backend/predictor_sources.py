@@ -1,7 +1,5 @@
 """The external predictors that a user hands to `fit`, and the one form in which they are run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """The commands that read a .nc file: summary, predict, ppc, compare, plot and report."""
 
-from __future__ import annotations
-
 import csv
 import os
 import sys

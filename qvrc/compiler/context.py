@@ -1,7 +1,5 @@
 """What the stages of the compiler share while they write one program."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING

@@ -18,7 +18,7 @@ class Pilot:
     offset: np.ndarray
     groups: list[np.ndarray]
 
-    def where(self, rows: np.ndarray) -> "Pilot":
+    def where(self, rows: np.ndarray) -> Pilot:
         groups = [index[rows] for index in self.groups]
         return Pilot(self.y[rows], self.design[rows], self.offset[rows], groups)
 

@@ -1,7 +1,5 @@
 """The right side of a formula as a list of terms, by R's rules and in R's order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """The part of R's language that formulas use: its syntax tree, printed as R prints it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterator

@@ -16,7 +16,7 @@ class MissingPolicy(StrEnum):
     MASK = "mask"  # keep incomplete rows, which add nothing to the likelihood
 
     @classmethod
-    def named(cls, name: str) -> "MissingPolicy":
+    def named(cls, name: str) -> MissingPolicy:
         choices = [policy.value for policy in cls]
         if name not in choices:
             hint = did_you_mean(str(name), choices) or f"choose from {', '.join(choices)}"

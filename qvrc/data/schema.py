@@ -1,7 +1,5 @@
 """The objects and host data that a hand-written program takes from a table."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping

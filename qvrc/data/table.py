@@ -1,7 +1,5 @@
 """A table from a file, a pipe or a frame. Only the columns that are asked for are typed."""
 
-from __future__ import annotations
-
 import gzip
 import os
 import sys

@@ -1,7 +1,5 @@
 """One column of a table: what kind of thing it holds, as numbers and as levels."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import defaultdict

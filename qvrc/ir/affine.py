@@ -1,7 +1,5 @@
 """Which arrays are affine in some latents: offset + sum of weight x scales x source[index]."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Affine predictors in the normal form of a mixed model: offset + X beta + group effects."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce

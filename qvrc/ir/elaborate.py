@@ -1,7 +1,5 @@
 """From the syntax tree to a checked model. Without data, this is `qvrc check`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Expressions of the syntax tree as nodes. A `factor` is built for all its indices at once."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

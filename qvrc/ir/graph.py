@@ -1,7 +1,5 @@
 """The expression graph. Equal expressions are one node, and constants are folded as it is built."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A node that is linear in one variable, as a matrix that is never formed."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

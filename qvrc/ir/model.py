@@ -1,7 +1,5 @@
 """A checked program: its sites, scores and named values, as nodes of one graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 

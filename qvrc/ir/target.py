@@ -1,7 +1,5 @@
 """What a sampler explores: a log density over coordinates, and the way back to the latents."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Posterior predictive checks: statistics of the data beside those of replicated data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Which elements of the posterior are reported, and under what names."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

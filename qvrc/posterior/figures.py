@@ -1,7 +1,5 @@
 """Figures of a fit, as matplotlib figures. `content` turns one into PNG, SVG or PDF."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -190,8 +188,15 @@ def effects(tables: Sequence[tuple[Sequence[str], Columns]], level: float = 0.95
         if 1 < len(curves) <= MOST_TRACES:
             lines = axes.get_lines()
             legend = [_label(key[0]) for key in curves]
-            beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
-            axes.legend(lines, legend, title=_short(colour[0]), fontsize="small", **beside)
+            axes.legend(
+                lines,
+                legend,
+                title=_short(colour[0]),
+                fontsize="small",
+                loc="upper left",
+                bbox_to_anchor=(1, 1),
+                frameon=False,
+            )
         axes.set(xlabel=_short(across), ylabel=_short(quantity), title=_short(title))
     figure.supxlabel(f"mean, with {level:.0%} interval", fontsize="medium")
     return figure

@@ -1,7 +1,5 @@
 """A finished fit: its draws, with everything that the later commands need."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property

@@ -4,8 +4,6 @@ The named columns take each combination of their values. Other numbers are held 
 and other factors are averaged over, in the proportions of the fitted rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace

@@ -105,7 +105,7 @@ class _Evaluator(lark.visitors.Transformer_NonRecursive):
             return parts[0]
         holds = np.all(np.broadcast_arrays(*(np.asarray(part.holds) for part in parts)), axis=0)
         undefined = np.isnan(sum(part.values for part in parts))
-        return Hypothesis(np.where(undefined, np.nan, holds), holds)
+        return Hypothesis(np.where(undefined, np.nan, holds), np.asarray(holds))
 
     def _span(self, token: lark.Token) -> Span:
         return Span("--test", self.text, token.start_pos or 0, token.end_pos or 0)

@@ -1,7 +1,5 @@
 """Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -1,7 +1,5 @@
 """A fit's program on other rows: training constants are reused, and unseen groups are drawn."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING

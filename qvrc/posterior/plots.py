@@ -1,7 +1,5 @@
 """The kinds of `qvrc plot`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING

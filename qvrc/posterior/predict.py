@@ -1,7 +1,5 @@
 """Predictions for the fitted rows, for new ones, or on a grid."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields

@@ -1,7 +1,5 @@
 """Columns of results as aligned text, CSV, JSON or Parquet."""
 
-from __future__ import annotations
-
 import io
 import json
 import math
@@ -92,7 +90,7 @@ def formatted(columns: Columns) -> dict[str, list[str]]:
         elif values.dtype.kind != "f":
             cells[name] = [str(value) for value in values]
         elif name in ("observed", "mean", "sd") or _is_quantile(name):
-            cells[name] = list(map(_estimate, values, columns.get("sd", values)))
+            cells[name] = list(map(_estimate, values, columns.get("sd", values), strict=True))
         else:
             pattern = next((p for start, p in _PATTERNS if name.startswith(start)), ".4g")
             cells[name] = ["" if math.isnan(value) else format(value, pattern) for value in values]

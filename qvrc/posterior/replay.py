@@ -1,7 +1,5 @@
 """Running a fit's program again over its draws, a piece at a time so that memory stays bounded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -106,7 +104,7 @@ class Scene:
             yield blocks[0], compute(self, seed)
         elif self._rows_stand_alone(blocks[-1]):
             for rows in blocks:
-                yield rows, compute(self.on_rows(rows), _seed(seed, rows[0]))
+                yield rows, compute(self.on_rows(rows), _seed(seed, int(rows[0])))
         else:
             for rows in blocks:
                 parts = self.by_draws(compute, seed)
@@ -123,7 +121,7 @@ class Scene:
         sample = self._some_draws(slice(2))
         try:
             alone = log_likelihood(sample.on_rows(rows))[LOG_LIKELIHOOD]
-        except (QvrcError, IndexError):
+        except QvrcError, IndexError:
             return False
         return np.allclose(alone, log_likelihood(sample)[LOG_LIKELIHOOD][:, rows], rtol=1e-9)
 

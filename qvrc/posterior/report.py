@@ -1,7 +1,5 @@
 """One HTML page with all that is known of a fit. It has no script, and loads nothing."""
 
-from __future__ import annotations
-
 import logging
 from base64 import b64encode
 from collections.abc import Callable, Iterable

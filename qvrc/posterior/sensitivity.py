@@ -1,7 +1,5 @@
 """How much estimates lean on the prior, by power-scaling (Kallioinen et al. 2024)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -20,6 +18,7 @@ if TYPE_CHECKING:
 
 THRESHOLD = 0.05
 _POWERS = (1 / 1.01, 1.01)
+_TAIL = 0.05  # of the tail ESS that sizes the smoothing
 
 
 def sensitivity(fit: Fit, chosen: Sequence[Estimand]) -> Columns:
@@ -57,7 +56,8 @@ def power_scaling(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         return np.zeros(len(draws))
     with np.errstate(all="ignore"):
         lower, upper = (
-            np.exp(array_stats.power_scale_lw(log_density, power, axis=(0, 1))) for power in _POWERS
+            np.exp(array_stats.power_scale_lw(log_density, power, axis=(0, 1), prob=_TAIL)[0])
+            for power in _POWERS
         )
         found = [array_stats.power_scale_sense(one, lower, upper, *_POWERS) for one in draws]
     return np.array(found, float)

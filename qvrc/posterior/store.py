@@ -5,8 +5,6 @@ called `draw`, `g.level` an object that shares a name with a value, and `K.2` a 
 Only numbers, text and JSON are stored; nothing read from a file is run.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass

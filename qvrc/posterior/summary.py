@@ -1,7 +1,5 @@
 """Estimates with their diagnostics, tests, and tidy draws."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from textwrap import wrap
 from typing import TYPE_CHECKING, Any

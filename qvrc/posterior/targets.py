@@ -1,7 +1,5 @@
 """What is predicted in each row: a mean, a parameter, a category's chance or an observation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

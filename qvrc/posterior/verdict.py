@@ -1,7 +1,5 @@
 """Whether a fit can be trusted, in plain words."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

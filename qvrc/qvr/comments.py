@@ -3,11 +3,8 @@
 import re
 from collections import deque
 from dataclasses import replace
-from typing import TypeVar
 
 from qvrc.qvr.tree import Commented
-
-Line = TypeVar("Line", bound=Commented)
 
 
 class Comments:
@@ -18,7 +15,7 @@ class Comments:
         self._waiting = deque(re.finditer(pattern, text))  # QVR as we read it has no strings
         self._position = 0
 
-    def attach(self, line: Line, *, opens_block: bool) -> Line:
+    def attach[Line: Commented](self, line: Line, *, opens_block: bool) -> Line:
         """The line with its comments. One in the middle of the code moves above it.
 
         The printer sets the space above a block, so a blank line there is not kept.

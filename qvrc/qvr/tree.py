@@ -1,7 +1,5 @@
 """The syntax tree of QVR. Python's operators on expressions build further expressions."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from qvrc.errors import Span

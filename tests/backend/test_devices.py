@@ -127,7 +127,7 @@ def test_float32_is_refused_where_it_is_too_coarse():
         qvrc.fit(program, table(50), precision="float32", chains=1, warmup=0, draws=1)
 
 
-@pytest.mark.parametrize(("device", "install"), [("gpu", "jax[cuda12]"), ("tpu", "jax[tpu]")])
+@pytest.mark.parametrize(("device", "install"), [("gpu", "jax[cuda13]"), ("tpu", "jax[tpu]")])
 def test_an_absent_device_says_what_to_install(cli, tmp_path, data, device, install):
     listed = json.loads(cli("devices", "--format", "json").stdout)
     assert {"device": "cpu", "precision": "float64"}.items() <= listed[-1].items()

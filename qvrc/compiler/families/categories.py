@@ -1,7 +1,5 @@
 """The latents and logits of categorical and ordinal responses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from itertools import pairwise
 from typing import TYPE_CHECKING

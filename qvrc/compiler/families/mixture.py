@@ -1,7 +1,5 @@
 """A mixture of normal laws that share their weights and are all shifted by the predictor."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from qvrc.compiler.draft import POSITIVE, ROWS

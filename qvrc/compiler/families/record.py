@@ -1,7 +1,5 @@
 """What a response family is. Constant and modelled parameters reach it alike, as expressions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any

@@ -4,8 +4,6 @@ Make one `Structures` for a model, ask it for the `Field` of each marked term, a
 `finish`. `gr(g, cov = A)` is the marker `gr`; a full sampling covariance is the marker `meta_V`.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A marker applied to one grouping: the objects and steps that turn latents into fields."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

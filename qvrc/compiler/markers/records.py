@@ -1,7 +1,5 @@
 """The markers, one record each, and the structures that their keywords name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -5,8 +5,6 @@ A `Structure.stored` holds the relation (`kind`, `relation`) and the program's n
 Stored programs rebuild their host data here, so its layout is part of format 1.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -113,5 +111,5 @@ def _restore(structure: Structure, matrices: Matrices) -> tuple[Stored, Relation
     stored = _stored(structure)
     try:
         return stored, _RELATIONS[stored.kind].restored(stored.relation, matrices)
-    except (KeyError, IndexError, TypeError, ValueError):
+    except KeyError, IndexError, TypeError, ValueError:
         raise damaged(f"its {stored.kind} cannot be read") from None

@@ -1,7 +1,5 @@
 """What every tree, pedigree, map and matrix offers once it is read."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Pedigrees and coordinates from tables with one labelled member in each row."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

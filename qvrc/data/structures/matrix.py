@@ -1,7 +1,5 @@
 """Known matrices: a covariance or precision among levels, and a full sampling covariance."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 

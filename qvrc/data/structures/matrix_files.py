@@ -1,7 +1,5 @@
 """Labelled symmetric matrices, in one form whatever the order of their rows and columns."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -4,8 +4,6 @@ A breeding value is the mean of the parents' plus a Mendelian deviation, whose v
 (1 + F) / 4 for each known parent with inbreeding coefficient F.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -117,7 +115,7 @@ class Pedigree(Relation):
         line: dict[int, int] = {}
         while member not in line:
             line[member] = len(line)
-            member = next(p for p in self.parents[:, member] if p >= 0 and generations[p] < 0)
+            member = next(int(p) for p in self.parents[:, member] if p >= 0 and generations[p] < 0)
         loop = [repr(self.ids[m]) for m in [*list(line)[line[member] :], member]]
         return QvrcError(
             f"the pedigree has a cycle: {loop[0]} is its own ancestor, through {listing(loop)}",
@@ -149,7 +147,7 @@ def _inbreeding(parents: np.ndarray, generations: np.ndarray) -> np.ndarray:
         descent = eye_array(start, format="csr") - halves[:start, :start]
         variances = _mendelian(parents[:, :start], inbreeding)[:, None]
         sires, column = np.unique(parents[1, born], return_inverse=True)
-        width = max(1, _BLOCK // start)
+        width = max(1, _BLOCK // int(start))
         for first in range(0, len(sires), width):
             chosen = np.equal.outer(np.arange(start), sires[first : first + width]).astype(float)
             shares = spsolve_triangular(descent.T, chosen, lower=False, unit_diagonal=True)

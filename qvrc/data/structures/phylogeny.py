@@ -1,7 +1,5 @@
 """Brownian motion on a tree of height 1, with the root at zero."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self

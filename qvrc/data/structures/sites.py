@@ -6,8 +6,6 @@ cosine series in `angle = 2 atan((centre / range) ** 0.25)`. Taking the sites fr
 makes a column's shape depend little on the range: about three vectors a site are enough.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 

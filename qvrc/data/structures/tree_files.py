@@ -1,7 +1,5 @@
 """Trees from Newick and Nexus, in one form however their branches are rotated."""
 
-from __future__ import annotations
-
 import io
 import math
 import os

@@ -39,7 +39,7 @@ _ARITHMETIC = {
     "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power,
     "%%": np.mod, "%/%": np.floor_divide,
 }  # fmt: skip
-_LOGIC = {
+_LOGIC: dict[str, Callable[..., np.ndarray]] = {
     "==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal, ">": np.greater,
     ">=": np.greater_equal, "&": np.logical_and, "|": np.logical_or,
 }  # fmt: skip

@@ -1,7 +1,5 @@
 """The values of expressions: numbers, categories, and the constants that configure a transform."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -24,7 +24,9 @@ def collapse_rows(target: Target) -> Rewrite | Declined:
     if len(kept) > _WORTHWHILE * rows:
         return Declined("few rows are alike")
     shorter = by_row.resized(len(kept), lambda array, axis: graph.lift(array.take(kept, axis)))
-    terms = tuple(counts * shorter[term] if term in roots else term for term in target.terms)
+    terms = tuple(
+        graph.lift(counts) * shorter[term] if term in roots else term for term in target.terms
+    )
     explanation = f"{rows:,} rows are counted as {len(kept):,} distinct ones"
     return Rewrite(replace(target, terms=terms, rows=len(kept)), explanation)
 

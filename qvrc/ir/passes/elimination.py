@@ -93,7 +93,7 @@ def _low_rank(
         return graph.add_all(v @ reshape(x, -1) for v, x in zip(reach, vectors, strict=True))
 
     overlap = reshape(graph.add_all(v @ graph.transpose(v) for v in reach), rank, rank, 1)
-    root, log_diagonal = by_level.inverse_cholesky(identity(rank) + sign * overlap)
+    root, log_diagonal = by_level.inverse_cholesky(graph.lift(identity(rank)) + sign * overlap)
     damper = reshape(by_level.invert_lower(root + identity(rank)), rank, rank)
     root = reshape(root, rank, rank)
     shift = -sign * (root @ projected(pulls) + damper @ (root @ projected(noise))) @ root

@@ -49,7 +49,7 @@ def use_gram(target: Target, found: Regrouped) -> Rewrite | Declined:
     assert found.gaussian is not None
     rows, terms = found.gaussian, list(target.terms)
     if rows.scale.is_constant:
-        log_scales = graph.total(rows.weight * graph.log(rows.scale))
+        log_scales = graph.total(graph.lift(rows.weight) * graph.log(rows.scale))
     else:
         log_scales = rows.weight.sum() * graph.log(problem.scale)
     squares = _sum_of_squares(found.design, problem) / graph.square(problem.scale)
@@ -114,6 +114,6 @@ def _sparse(
     gathered = [graph.take(graph.pick(second.effects, k), others) for k in range(sums.shape[1])]
     products = []
     for k, own in enumerate(weights):
-        by_run = graph.fold("sum", graph.add_all(map(Node.__mul__, gathered, own)), 0)
+        by_run = graph.fold("sum", graph.add_all(map(Node.__mul__, gathered, own, strict=True)), 0)
         products.append(graph.take(graph.pick(first.effects, k), owners) * by_run)
     return graph.total(graph.add_all(products))

@@ -3,8 +3,6 @@
 They are variables of the graph, so that new values need no new compilation.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Find the mixed model inside a target, and compute its predictors in their normal form."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """An orthogonal change of a structured latent that puts its best-informed directions first."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,8 +4,6 @@ Given the other latents, the map is affine and its Jacobian is counted, so it is
 good the approximation. It centres each effect as far as its own data warrants.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -229,7 +227,7 @@ def _coefficient_priors(sites: list[Site], beta: Node) -> list[Node]:
     """One term for all the Normal ones."""
     normal = np.repeat([s.distribution == "Normal" for s in sites], [s.value.size for s in sites])
     others = [site.log_density for site in sites if site.distribution != "Normal"]
-    return [normal * (-0.5 * graph.square(beta) - LOG_ROOT_TWO_PI), *others]
+    return [graph.lift(normal) * (-0.5 * graph.square(beta) - LOG_ROOT_TWO_PI), *others]
 
 
 def integrate(whitened: Whitened) -> Rewrite | Declined:

@@ -35,7 +35,7 @@ class Chunked:
         def one(at: Sequence[Any], first: Any, data: Sequence[Any]) -> Any:
             known = given | dict(zip((*moving, *self.data), (*at, *data), strict=True))
             is_row = jnp.arange(self.body.size) < self.rows - first
-            return jnp.dot(compute([self.body], known)[0], is_row, precision="highest")
+            return jnp.dot(compute([self.body], known)[0], is_row)
 
         def sweep(at: Sequence[Any]) -> Any:
             def add(slopes: Any, chunk: Any) -> tuple[Any, Any]:

@@ -103,7 +103,13 @@ class Placement:
     @contextmanager
     def active(self) -> Iterator[None]:
         """JAX's settings belong to a thread, so every thread that uses JAX enters this."""
-        with jax.enable_x64(self.precision == "float64"), jax.default_device(self.device):
+        # Unless told, an accelerator rounds a product's factors. Telling a CPU slows it tenfold.
+        products = None if self.name == "cpu" else "highest"
+        with (
+            jax.enable_x64(self.precision == "float64"),
+            jax.default_device(self.device),
+            jax.default_matmul_precision(products),
+        ):
             yield
 
     def share(self, arrays: Any, rows: int | None = None) -> Any:
@@ -142,7 +148,7 @@ class Placement:
             def one(chain: int) -> Any:
                 with self.active():
                     own = jax.tree.map(lambda leaf: leaf[chain], each)
-                    return jax.tree.map(np.asarray, compiled(own, shared)[0])
+                    return jax.tree.map(np.asarray, compiled(own, shared))
 
             results = self.pool.map(one, range(len(jax.tree.leaves(each)[0])))
             return jax.tree.map(lambda *leaves: np.stack(leaves), *results)

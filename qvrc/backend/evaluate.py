@@ -3,7 +3,8 @@
 `draws` maps each latent, and each free input, to an array with one leading axis of draws.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -43,13 +44,20 @@ def _program(function: Function) -> Callable[..., Any]:
     return jax.jit(jax.vmap(one, (0, 0, None)))
 
 
+@contextmanager
+def on_host() -> Iterator[None]:
+    """All but sampling runs on the CPU, in float64."""
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        yield
+
+
 def at_draws(nodes: Sequence[Node], draws: Arrays, count: int | None = None) -> list[np.ndarray]:
     """The value of each node at each draw."""
     if count is None:
         count = len(next(iter(draws.values()), [None]))
     variables, function = _batched(tuple(nodes))
     values = [np.asarray(draws[v.detail], float).reshape(count, *v.shape) for v in variables]
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with on_host():
         return [np.asarray(result) for result in function(count, values)]
 
 

@@ -60,8 +60,24 @@ def _take(x: Any, index: Any, _: None) -> Any:
 def _sum(x: Any, axis: int) -> Any:
     """XLA runs a dot product much faster than a long sum."""
     if x.ndim == 1 and len(x) >= _LONG:
-        return jnp.dot(x, jnp.ones_like(x), precision="highest")
+        return jnp.dot(x, jnp.ones_like(x))
     return jnp.sum(x, axis)
+
+
+@jax.custom_vjp
+def _vector_by_matrix(vector: Any, matrix: Any) -> Any:
+    """JAX's own gradient puts the matrix on the right, where XLA does not vectorise its rows."""
+    return vector @ matrix
+
+
+_vector_by_matrix.defvjp(
+    lambda *both: (jnp.matmul(*both), both),
+    lambda both, slope: (both[1] @ slope, jnp.outer(both[0], slope)),
+)
+
+
+def _matmul(a: Any, b: Any, _: None) -> Any:
+    return _vector_by_matrix(a, b) if (a.ndim, b.ndim) == (1, 2) else jnp.matmul(a, b)
 
 
 def _extreme(x: Any, axis: int, position: Any) -> Any:
@@ -85,7 +101,7 @@ TABLE: operations.Table = (
         "max": partial(_extreme, position=jnp.argmax),
         "take": _take,
         "segment_sum": _segment_sum,
-        "matmul": lambda a, b, _: jnp.matmul(a, b, precision="highest"),
+        "matmul": _matmul,
         "inverse_cholesky": lambda matrix, _: small_matrices.inverse_cholesky(matrix),
         "invert_lower": lambda matrix, _: small_matrices.invert_lower(matrix),
         "density": _density,

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from qvrc.backend.distributions import build
-from qvrc.backend.evaluate import Arrays, at_draws
+from qvrc.backend.evaluate import Arrays, at_draws, on_host
 from qvrc.errors import SourceError
 from qvrc.ir import graph
 from qvrc.ir.graph import Shape
@@ -34,7 +34,7 @@ def _draw(site: Site, draws: Arrays, count: int, rng: np.random.Generator) -> np
     if site.distribution in _QUICK:
         aligned = _aligned(site, arguments)
         return _QUICK[site.distribution](rng, (count, *site.shape), **aligned).astype(float)
-    with jax.enable_x64(True):
+    with on_host():
         keys = jax.random.split(jax.random.key(int(rng.integers(2**31))), count)
         return np.array(_sample(site.distribution, site.shape, keys, arguments), float)
 

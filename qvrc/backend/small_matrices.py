@@ -3,6 +3,7 @@
 JAX's own call LAPACK, which a cached program cannot do until SciPy has been imported.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,13 +16,13 @@ def _product(a: Any, b: Any) -> Any:
     return jnp.sum(a[:, :, None] * b, 1)
 
 
-def _eliminate(matrix: Any, power: float) -> Any:
-    """The row operations that clear the lower triangle, each row over a power of its pivot."""
+def _eliminate(matrix: Any, weight: Callable[[Any], Any]) -> Any:
+    """The row operations that clear the lower triangle, each row weighted by its pivot."""
     size = len(matrix)
 
     def step(rest: Any, j: Any) -> tuple[Any, Any]:
         row, pivot = rest[j], rest[j, j]
-        return rest - (rest[:, j] / pivot)[:, None] * row, row[size:] * pivot**-power
+        return rest - (rest[:, j] / pivot)[:, None] * row, row[size:] * weight(pivot)
 
     start = jnp.concatenate([matrix, jnp.broadcast_to(identity(size), matrix.shape)], 1)
     return jax.lax.scan(step, start, jnp.arange(size))[1]
@@ -29,7 +30,7 @@ def _eliminate(matrix: Any, power: float) -> Any:
 
 @jax.custom_jvp
 def inverse_cholesky(matrix: Any) -> Any:
-    return _eliminate(matrix, 0.5)
+    return _eliminate(matrix, jax.lax.rsqrt)
 
 
 @inverse_cholesky.defjvp
@@ -42,7 +43,7 @@ def _root_change(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
 
 @jax.custom_jvp
 def invert_lower(matrix: Any) -> Any:
-    return _eliminate(matrix, 1.0)
+    return _eliminate(matrix, jnp.reciprocal)
 
 
 @invert_lower.defjvp

@@ -24,6 +24,8 @@ def prepare() -> None:
     # Chains already fill the cores, and idle BLAS threads spin.
     if not any(name in os.environ for name in _BLAS_THREADS):
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # JAX would take most of a GPU's memory at once, and leave none for the other jobs of `make -j`.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if sys.stdout is None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     if sys.stderr is None:

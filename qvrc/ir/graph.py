@@ -248,6 +248,10 @@ def matmul(a: Node, b: Node) -> Node:
     shape = a.shape[:-1] + b.shape[1:]
     if 0 in (a.uniform, b.uniform):
         return broadcast(lift(0.0), shape)
+    if a.shape[:-1] == (1,) and b.ndim == 2:
+        return reshape(matmul(reshape(a, -1), b), *shape)
+    if a.ndim == 1 and b.op == "transpose":  # XLA would copy the matrix at every step
+        return matmul(b.inputs[0], a)
     return make("matmul", [a, b], shape)
 
 

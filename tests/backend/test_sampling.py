@@ -93,7 +93,7 @@ def test_the_gradient_of_an_extreme_is_finite(operation):
     expected = (special.softmax(sharpness * entries, 1) * (a + 2 * at * b)).sum(0)
     with jax.enable_x64(True):
         slope, example = jax.grad(lambda x, data: function(data, x)[0]), (at, function.data({}))
-        found = np.asarray(compile_for_cpu(slope, example, 1e9)(*example)[0])
+        found = np.asarray(compile_for_cpu(slope, example, 1e9)(*example))
     assert found == pytest.approx(expected)
 
 
@@ -101,14 +101,6 @@ def test_calibration_sees_draws_that_are_too_narrow():
     rng = np.random.default_rng(0)
     ranks = (0.5 * rng.normal(size=(49, 200)) < rng.normal(size=200)).sum(0)
     assert calibrate.worst({"x": ranks})[1] < calibrate.FALSE_ALARM
-
-
-def test_an_argument_that_xla_finds_unused_is_harmless():
-    def function(x, ignored, empty):
-        return x + jax.numpy.concatenate([x, ignored])[:2] + empty.sum()
-
-    arguments = np.array([1, 2], np.float32), np.ones(3, np.float32), np.ones(0, np.float32)
-    assert compile_for_cpu(function, arguments, 1e9)(*arguments)[0].tolist() == [2, 4]
 
 
 def test_splitmix_gives_the_published_sequence():

@@ -120,7 +120,7 @@ def check_density(model):
         return (
             sampled[0],
             sum(map(jnp.sum, compute(written, known))),
-            jax.jacfwd(free_entries)(point),
+            jax.jacrev(free_entries)(point),
         )
 
     with jax.enable_x64(True):

@@ -14,7 +14,7 @@ HOME = Path(os.environ.get("QVRC_PEERS", BUILD / "peers")).absolute()
 _R = "base rstanarm brms bh lme4 glmmtmb ordinal metafor metadat ape mass nlme jsonlite"
 # For each program: its environment, that environment's conda packages, and its PyPI packages.
 _PROGRAMS = {
-    "python": ("python", ["python=3.12", "pip"], ["bambi==0.21.0", "nutpie", "numpyro"]),
+    "python": ("python", ["python=3.14", "pip"], ["bambi==0.22.0", "nutpie", "numpyro"]),
     "Rscript": ("r", [f"r-{name}" for name in _R.split()], []),
 }
 

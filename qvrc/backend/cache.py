@@ -37,7 +37,7 @@ def _environment() -> bytes:
     if numpyro and numpyro.origin:
         sources.append(Path(numpyro.origin).with_name("version.py"))
     features = sorted(k for k, on in np._core._multiarray_umath.__cpu_features__.items() if on)  # type: ignore[attr-defined]
-    flags = sorted(item for item in os.environ.items() if item[0].startswith(("XLA_", "JAX_")))
+    flags = sorted(item for item in os.environ.items() if item[0].startswith(("XLA_FLAGS", "JAX_")))
     facts = (jax.__version__, jaxlib.__version__, platform.machine(), features, flags)
     return repr(facts).encode() + b"".join(path.read_bytes() for path in sources)
 

@@ -168,6 +168,15 @@ def test_parallel_make_shares_an_empty_cache(tmp_path):
     assert listing() == ["Makefile", "a.nc", "b.nc", "data.csv", "model.qvr"]
 
 
+def test_python_reuses_what_the_command_compiled(tmp_path):
+    cache = tmp_path / "cache"
+    bash(f"qvrc fit model.qvr --data data.csv {BRIEF}", QVRC_CACHE_DIR=str(cache))
+    compiled = sorted(cache.glob("*/*"))
+    code = 'import qvrc; qvrc.fit("model.qvr", "data.csv", chains=1, warmup=9, draws=9)'
+    bash(f"python -c '{code}'", QVRC_CACHE_DIR=str(cache))
+    assert compiled and sorted(cache.glob("*/*")) == compiled
+
+
 def test_strict_keeps_bad_draws_where_make_will_not_take_them(cli):
     done = cli("fit", "model.qvr", "--data", "data.csv", *BRIEF.split(), "--strict", status=3)
     assert "model.unconverged.nc" in done.stderr
